@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
-use socket2::Type;
 use switchsum_protocol::control::{Grant, Join, Progress, Reply, Request, Route};
 use switchsum_protocol::failure::{Failure, name_ranks};
 use switchsum_protocol::limits::{HEARTBEAT, MAX_LANES, MIN_LANES, MIN_SLOTS, SILENCE};
@@ -17,10 +16,10 @@ use switchsum_protocol::{Epoch, JobId, Rank, Round};
 
 use crate::control::{BUSY_BEAT, Board, Channel, Closed, Control, Host, Rendezvous};
 use crate::engine::{Engine, for_others};
-use crate::socket::{self, Address, Connected};
+use crate::socket::{self, Connected};
 use crate::transport::{Ring, Transport, Udp, UdpPort};
 use crate::watch::{TICK, Warnings, interrupted, timed_out};
-use crate::{Algorithm, Config, ErrorKind, Info};
+use crate::{Address, Algorithm, Config, ErrorKind, Info};
 
 /// A switch that is started together with its ranks gets this long to open its port.
 const SWITCH_START: Duration = Duration::from_secs(2);
@@ -37,12 +36,12 @@ pub fn join(config: &Config) -> Result<(Engine, Info), Failure> {
             "SWITCHSUM_ALGORITHM is switch, but {NO_SWITCH}; set it to HOST[:PORT]"
         )));
     }
-    if let Some(name) = &config.ifname {
-        socket::open(Type::DGRAM, Some(name)).map_err(|error| {
-            settings(format!(
-                "cannot use SWITCHSUM_IFNAME {name:?}: {error}; `ip link` lists the interfaces"
-            ))
-        })?;
+    config.interface().map_err(settings)?;
+    if let Some(warning) = config.unnamed_warning()
+        && config.switch.is_some()
+        && config.world_size > 1
+    {
+        config.warn(format_args!("{warning}"));
     }
     let board = Arc::new(Board::new().map_err(local_error("open a socket"))?);
     let (transport, control, grant): (Box<dyn Transport>, _, _) = match config.controller_address()
@@ -218,7 +217,7 @@ impl<'a> Joining<'a> {
             if is_host && self.rendezvous.is_none() {
                 let ip =
                     if address.is_always_loopback() { *target.ip() } else { Ipv4Addr::UNSPECIFIED };
-                let bound = Rendezvous::at(SocketAddrV4::new(ip, address.port));
+                let bound = Rendezvous::at(SocketAddrV4::new(ip, address.port()));
                 self.rendezvous = bound.map_err(|error| bind_error = Some(error)).ok();
             }
             let deadline = Instant::now() + SILENCE.min(config.timeout);
@@ -227,7 +226,7 @@ impl<'a> Joining<'a> {
                 was_interrupted = config.is_interrupted();
                 !was_interrupted && Instant::now() < deadline
             };
-            let error = match socket::connect(target, config.ifname.as_deref(), go_on) {
+            let error = match socket::connect(target, config, go_on) {
                 Ok(Some(connected)) => return Ok(connected),
                 Ok(None) if was_interrupted => return Err(interrupted()),
                 Ok(None) => io::ErrorKind::TimedOut.into(),

@@ -36,7 +36,7 @@ pub use switchsum_protocol::call::{Algorithm, Collective, DataType, Op, Reductio
 pub use switchsum_protocol::failure::ErrorKind;
 pub use switchsum_protocol::worker::Tensor;
 
-pub use self::config::{Config, InterruptHook, NoticeHook};
+pub use self::config::{Address, Config, InterruptHook, NoticeHook};
 pub use self::element::Element;
 pub use self::error::{Error, Result};
 pub use self::group::{Group, Info, Stats};

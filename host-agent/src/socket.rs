@@ -1,50 +1,14 @@
 //! Addresses, connecting and waiting: the little that every socket here needs.
 
-use std::fmt;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, SocketAddrV4, TcpStream};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, SockRef, Socket, Type};
 
+use crate::config::{Config, Interface};
 use crate::watch::TICK;
-
-/// A `HOST[:PORT]` as the user gave it.
-#[derive(Clone)]
-pub struct Address {
-    host: String,
-    pub port: u16,
-}
-
-impl Address {
-    pub fn parse(text: &str, default_port: u16) -> Option<Self> {
-        let (host, port) = match text.split_once(':') {
-            Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
-            None => (text, default_port),
-        };
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        (!host.is_empty() && host.chars().all(is_name)).then(|| Self { host: host.into(), port })
-    }
-
-    pub fn resolve(&self) -> io::Result<SocketAddrV4> {
-        let mut addresses = (self.host.as_str(), self.port).to_socket_addrs()?;
-        addresses
-            .find_map(|it| ipv4(it).ok())
-            .ok_or_else(|| io::Error::other("it has no IPv4 address"))
-    }
-
-    /// Whether it means loopback on every host. A host's own name often does on that host alone.
-    pub fn is_always_loopback(&self) -> bool {
-        self.host == "localhost" || self.host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_loopback())
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
-}
 
 pub fn ipv4(address: SocketAddr) -> io::Result<SocketAddrV4> {
     match address {
@@ -53,21 +17,13 @@ pub fn ipv4(address: SocketAddr) -> io::Result<SocketAddrV4> {
     }
 }
 
-/// A non-blocking IPv4 socket, tied to `ifname` if there is one.
-pub fn open(kind: Type, ifname: Option<&str>) -> io::Result<Socket> {
+/// A non-blocking IPv4 socket, tied to `interface`'s device if it has one.
+pub fn open(kind: Type, interface: Option<&Interface>) -> io::Result<Socket> {
     let socket = Socket::new(Domain::IPV4, kind, None)?;
     socket.set_nonblocking(true)?;
     #[cfg(target_os = "linux")]
-    if let Some(name) = ifname {
-        // The kernel would cut a long name short, and might find another interface by it.
-        if name.len() >= 16 {
-            return Err(rustix::io::Errno::NODEV.into());
-        }
-        socket.bind_device(Some(name.as_bytes()))?;
-    }
-    #[cfg(not(target_os = "linux"))]
-    if ifname.is_some() {
-        return Err(io::Error::other("choosing an interface needs Linux"));
+    if let Some(device) = interface.and_then(|it| it.device.as_ref()) {
+        socket.bind_device(Some(device.as_bytes()))?;
     }
     Ok(socket)
 }
@@ -92,10 +48,14 @@ pub struct Connected {
 /// Connects, asking `go_on` at every tick. Gives `None` if that says no.
 pub fn connect(
     address: SocketAddrV4,
-    ifname: Option<&str>,
+    config: &Config,
     mut go_on: impl FnMut() -> bool,
 ) -> io::Result<Option<Connected>> {
-    let socket = open(Type::STREAM, ifname)?;
+    let interface = config.interface().map_err(io::Error::other)?;
+    let socket = open(Type::STREAM, interface.as_ref())?;
+    if let Some(source) = interface.and_then(|it| it.address) {
+        socket.bind(&SocketAddrV4::new(source, 0).into())?;
+    }
     socket.set_tcp_nodelay(true)?;
     // On a lossy link, doubling waits would soon hold a heartbeat back past the limit of silence.
     #[cfg(target_os = "linux")]

@@ -60,7 +60,7 @@ class Group:
     Ctrl-C the arrays hold unspecified values, and every later call fails.
 
     The arguments are those of the variables `SWITCHSUM_SWITCH` and so on, which only `from_env`
-    reads. `timeout` is in seconds.
+    reads. `timeout` and `heartbeat_timeout` are in seconds, and `ports` is `"LOW-HIGH"`.
     """
 
     __module__ = "switchsum"
@@ -79,12 +79,14 @@ class Group:
         timeout: float | timedelta | None = None,
         ifname: str | None = None,
         key: str | None = None,
+        heartbeat_timeout: float | timedelta | None = None,
+        ports: str | None = None,
     ) -> None:
         settings = Settings(
             rank=rank,
             world_size=world_size,
             switch=switch,
-            job=job,
+            job=None if job == "default" else job,
             rendezvous=rendezvous,
             algorithm=algorithm,
             slots=slots,
@@ -92,6 +94,8 @@ class Group:
             timeout=timeout,
             ifname=ifname,
             key=key,
+            heartbeat_timeout=heartbeat_timeout,
+            ports=ports,
         )
         self._join(as_variables(settings))
 

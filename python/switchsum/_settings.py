@@ -20,6 +20,8 @@ class Settings(TypedDict, total=False):
     timeout: float | timedelta | None
     ifname: str | None
     key: str | None
+    heartbeat_timeout: float | timedelta | None
+    ports: str | None
 
 
 def printable(text: str) -> str:

@@ -103,7 +103,7 @@ impl Args {
         let mut algorithms = self.algorithm;
         let mut seen = std::collections::HashSet::new();
         algorithms.retain(|algorithm| seen.insert(*algorithm));
-        let algorithm = AlgorithmSetting { algorithm: algorithms.first().copied() };
+        let algorithm = AlgorithmSetting { algorithm: algorithms.first().map(ToString::to_string) };
         let config = RankSettings { place: self.place, job: self.job, algorithm }.config()?;
         let mut bench = Bench::join(&config, &algorithms, &plan)?;
 

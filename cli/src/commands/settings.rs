@@ -1,6 +1,6 @@
 //! The ranks' settings as flags. Each flag stands for a variable, which the host agent validates.
 
-use switchsum::{Algorithm, Config};
+use switchsum::Config;
 
 const HEADING: &str = "Rank settings (each overrides its variable)";
 
@@ -33,7 +33,7 @@ pub struct PlaceSettings {
     /// Where ranks meet when there is no switch [SWITCHSUM_RENDEZVOUS]
     #[arg(long, value_name = "HOST:PORT", help_heading = HEADING)]
     pub rendezvous: Option<String>,
-    /// The network interface to use [SWITCHSUM_IFNAME]
+    /// The device or label whose address to use [SWITCHSUM_IFNAME]
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     pub ifname: Option<String>,
 }
@@ -41,7 +41,7 @@ pub struct PlaceSettings {
 /// What all ranks of a job share, the algorithm aside.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct JobSettings {
-    /// The job's name; by default the launcher's job id [SWITCHSUM_JOB]
+    /// The job's name; by default derived from the launcher's variables [SWITCHSUM_JOB]
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     pub job: Option<String>,
     /// Slots to ask the switch for; by default chosen for the link [SWITCHSUM_SLOTS]
@@ -53,6 +53,12 @@ pub struct JobSettings {
     /// How long to wait for a late rank; 600 by default [SWITCHSUM_TIMEOUT]
     #[arg(long, value_name = "SECONDS", help_heading = HEADING)]
     pub timeout: Option<f64>,
+    /// How long to wait for a silent rank, link or switch; 7 by default [SWITCHSUM_HEARTBEAT_TIMEOUT]
+    #[arg(long, value_name = "SECONDS", help_heading = HEADING)]
+    pub heartbeat_timeout: Option<f64>,
+    /// The TCP ports on which ranks listen for each other; by default any [SWITCHSUM_PORTS]
+    #[arg(long, value_name = "LOW-HIGH", help_heading = HEADING)]
+    pub ports: Option<String>,
     /// A key that every rank must give to join the job [SWITCHSUM_KEY]
     #[arg(long, help_heading = HEADING)]
     pub key: Option<String>,
@@ -61,9 +67,13 @@ pub struct JobSettings {
 /// Apart from [`JobSettings`], because `bench` takes a list under the same flag.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct AlgorithmSetting {
-    /// auto, switch or ring; auto takes the switch if it has room [SWITCHSUM_ALGORITHM]
-    #[arg(long, value_name = "NAME", help_heading = HEADING)]
-    pub algorithm: Option<Algorithm>,
+    /// auto, switch, ring or direct; auto takes the switch if it has room [SWITCHSUM_ALGORITHM]
+    #[arg(long, value_name = "NAME", value_parser = algorithm_name, help_heading = HEADING)]
+    pub algorithm: Option<String>,
+}
+
+fn algorithm_name(name: &str) -> switchsum::Result<String> {
+    Config::new(0, 1).set_algorithm(name).map(|()| name.to_owned())
 }
 
 impl RankSettings {
@@ -103,6 +113,8 @@ impl JobSettings {
             variable("SWITCHSUM_SLOTS", &self.slots),
             variable("SWITCHSUM_LANES", &self.lanes),
             variable("SWITCHSUM_TIMEOUT", &self.timeout),
+            variable("SWITCHSUM_HEARTBEAT_TIMEOUT", &self.heartbeat_timeout),
+            variable("SWITCHSUM_PORTS", &self.ports),
             variable("SWITCHSUM_KEY", &self.key),
         ])
     }

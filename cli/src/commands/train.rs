@@ -1,4 +1,3 @@
-use std::cell::Cell;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
@@ -94,14 +93,7 @@ fn constant(text: &str) -> Result<(String, f64), String> {
 
 /// The rank's settings; or, if neither a flag nor a launcher gives it a place, those of a world of one.
 fn config(mut settings: RankSettings) -> switchsum::Result<Config> {
-    // The host agent knows each launcher's variables, and asks for no others until it has a rank.
-    let launched = Cell::new(false);
-    let _ = Config::from_vars(|name| {
-        let set = std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        launched.set(launched.get() || set);
-        None
-    });
-    if !launched.get() && settings.place.rank.or(settings.place.world_size).is_none() {
+    if !Config::is_launched() && settings.place.rank.or(settings.place.world_size).is_none() {
         (settings.place.rank, settings.place.world_size) = (Some(0), Some(1));
     }
     let mut config = settings.config()?;

@@ -59,7 +59,7 @@ impl Ring {
         let mut patience =
             Patience { config, board, start: Instant::now(), stopped: None, failure: None };
         let hello = grant.epoch.0.to_be_bytes();
-        let connected = socket::connect(address, config.ifname.as_deref(), || patience.holds());
+        let connected = socket::connect(address, config, || patience.holds());
         let greeted = connected.and_then(|connected| {
             let mut stream = connected.ok_or(std::io::ErrorKind::TimedOut)?.stream;
             stream.write_all(&hello).map(|()| stream)

@@ -51,7 +51,8 @@ pub struct UdpPort {
 
 impl UdpPort {
     pub fn open(local: Ipv4Addr, switch: SocketAddrV4, config: &Config) -> io::Result<Self> {
-        let socket = socket::open(Type::DGRAM, config.ifname.as_deref())?;
+        let interface = config.interface().map_err(io::Error::other)?;
+        let socket = socket::open(Type::DGRAM, interface.as_ref())?;
         socket.bind(&SocketAddrV4::new(local, 0).into())?;
         socket.connect(&switch.into())?;
         // Linux trims a request that is too large, and macOS refuses it.
