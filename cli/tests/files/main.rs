@@ -4,6 +4,8 @@ mod bench;
 mod failures;
 mod formats;
 mod reduce;
+#[path = "../common/skip.rs"]
+mod skip;
 
 use std::ffi::OsStr;
 use std::net::TcpListener;

@@ -186,8 +186,7 @@ fn real_gradients_through_a_switch_are_within_the_bound_of_an_f64_sum() {
     let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/fashion-mlp");
     let read = |rank| fs::read(data.join(format!("grad-{rank}.safetensors")));
     let Ok(inputs) = (0..4).map(read).collect::<Result<Vec<_>, _>>() else {
-        let note = b"skipped: real_gradients_through_a_switch: ../shared/data is absent\n";
-        return std::io::stderr().write_all(note).unwrap();
+        return crate::skip::skip("data", "../shared/data is absent");
     };
     let scratch = Scratch::with_inputs(&inputs);
     assert_succeeded(&[

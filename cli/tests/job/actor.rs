@@ -54,7 +54,7 @@ fn perform(script: &str) -> switchsum::Result<()> {
 #[test]
 #[ignore = "the body of the ranks that other tests start"]
 fn act() {
-    let Ok(script) = std::env::var(SCRIPT) else { return crate::support::skip("it is not a rank") };
+    let Ok(script) = std::env::var(SCRIPT) else { return };
     if let Err(error) = perform(&script) {
         let line = format!("error: {:?}: {error}\n", error.kind());
         std::io::stderr().write_all(line.as_bytes()).unwrap();

@@ -142,7 +142,7 @@ fn a_path_mtu_too_small_for_the_packets_is_named_on_all_ranks() {
     let asked = Ran::of(in_rack("-n 2 --mtu 576", "sum 1").env("SWITCHSUM_LANES", "256"));
     assert_eq!(asked.stderr.matches("do not fit the MTU of 576").count(), 2, "{asked:#?}");
     if std::process::Command::new("ip").arg("-V").output().is_err() {
-        return skip("`ip` is not installed");
+        return skip("iproute2", "`ip` is not installed");
     }
     std::thread::scope(|scope| {
         for target in ["emulator", "bridge"] {

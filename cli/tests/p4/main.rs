@@ -3,13 +3,16 @@
 mod bmv2;
 mod conform;
 mod errors;
+#[path = "../common/skip.rs"]
+mod skip;
 mod tofino;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
+
+use self::skip::skip;
 
 const SWITCHSUM: &str = env!("CARGO_BIN_EXE_switchsum");
 
@@ -22,13 +25,6 @@ fn source(name: &str) -> String {
     std::fs::read_to_string(repository().join("p4").join(name)).unwrap()
 }
 
-/// Says that the calling test is skipped, where the harness does not capture it.
-fn skip(why: &str) -> bool {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("skipped: {test}: {why}\n").as_bytes()).unwrap();
-    true
-}
-
 fn on_path(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
@@ -36,14 +32,15 @@ fn on_path(program: &str) -> Option<PathBuf> {
 
 fn lacks_tools() -> bool {
     let compiler = on_path("p4c-bm2-ss").or(on_path("p4c"));
-    compiler.and(on_path("simple_switch")).is_none() && skip("p4c or simple_switch is not on PATH")
+    let is_missing = compiler.and(on_path("simple_switch")).is_none();
+    is_missing.then(|| skip("P4 tools", "p4c or simple_switch is not on PATH")).is_some()
 }
 
 fn lacks_bmv2() -> bool {
     let forbidden = || {
         let probe = Scratch::new().run("run -n 1 --target bridge -- true");
-        probe.stderr.contains("forbids user namespaces")
-            && skip("this system forbids user namespaces")
+        let is_forbidden = probe.stderr.contains("forbids user namespaces");
+        is_forbidden.then(|| skip("namespaces", "this system forbids user namespaces")).is_some()
     };
     lacks_tools() || forbidden()
 }
@@ -114,7 +111,7 @@ impl Scratch {
     /// Links the four gradient files here as `grad-RANK`, unless they are absent.
     fn with_gradients() -> Option<Self> {
         let Ok(folder) = repository().join("../shared/data/fashion-mlp").canonicalize() else {
-            skip("../shared/data/fashion-mlp is absent");
+            skip("data", "../shared/data/fashion-mlp is absent");
             return None;
         };
         let scratch = Self::new();

@@ -59,7 +59,7 @@ fn assert_fits(given: &Value, fields: &Value, update: &Update) {
 fn program_fits_tofino_and_its_schema_takes_the_controllers_writes() {
     let targets = on_path("p4c").map(|p4c| Ran::of(Command::new(p4c).arg("--target-help")).stdout);
     if !targets.is_some_and(|targets| targets.contains("tofino")) {
-        skip("no p4c with the Tofino back end is on PATH");
+        skip("P4 tools", "no p4c with the Tofino back end is on PATH");
         return;
     }
     let scratch = Scratch::new();

@@ -13,7 +13,7 @@ const USER: u32 = 54321;
 #[test]
 fn an_ordinary_user_has_racks_of_their_own_whose_ranks_gain_no_privilege() {
     if !rustix::process::geteuid().is_root() {
-        return skip("only root can become another user");
+        return skip("root", "only root can become another user");
     }
     let directory =
         tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
@@ -29,7 +29,7 @@ fn an_ordinary_user_has_racks_of_their_own_whose_ranks_gain_no_privilege() {
     let ran =
         Ran::of(&mut as_user(run, "echo $(uname -n) $(id -u) $(grep CapEff /proc/self/status)"));
     if ran.stderr.contains("forbids user namespaces") {
-        return skip("this system forbids user namespaces");
+        return skip("namespaces", "this system forbids user namespaces");
     }
     assert_eq!(
         ran.lines(),
@@ -66,7 +66,7 @@ fn cannot_forbid() -> bool {
     let works =
         forbidden(switchsum("--version")).output().is_ok_and(|output| output.status.success());
     if !works {
-        skip("it needs unshare, and a user namespace whose limits it can set");
+        skip("namespaces", "it needs unshare, and a user namespace whose limits it can set");
     }
     !works
 }

@@ -1,12 +1,17 @@
 //! Starts racks and looks at what they leave.
 
-use std::io::{BufRead, BufReader, Read, Write};
+#[path = "../common/skip.rs"]
+mod skip;
+
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
+
+pub use self::skip::skip;
 
 pub const SWITCHSUM: &str = env!("CARGO_BIN_EXE_switchsum");
 
@@ -57,12 +62,6 @@ impl Ran {
     }
 }
 
-/// Says that the calling test is skipped, where the harness does not capture it.
-pub fn skip(why: &str) {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("skipped: {test}: {why}\n").as_bytes()).unwrap();
-}
-
 /// Whether the calling test must be skipped, because this system forbids namespaces.
 pub fn lacks_namespaces() -> bool {
     static FORBIDDEN: OnceLock<bool> = OnceLock::new();
@@ -73,7 +72,7 @@ pub fn lacks_namespaces() -> bool {
     };
     let forbidden = *FORBIDDEN.get_or_init(probe);
     if forbidden {
-        skip("this system forbids user namespaces");
+        skip("namespaces", "this system forbids user namespaces");
     }
     forbidden
 }

@@ -5,15 +5,19 @@ mod listen;
 mod network;
 mod ports;
 mod rank;
+#[path = "../common/skip.rs"]
+mod skip;
 mod status;
 mod stray;
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddrV4;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use switchsum_protocol::control::Status;
+
+use self::skip::skip;
 
 /// Long enough for a loaded machine. No test waits this long unless it fails.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -46,10 +50,6 @@ fn test_name() -> String {
     std::thread::current().name().unwrap().into()
 }
 
-fn skip(why: &str) {
-    std::io::stderr().write_all(format!("skipped: {}: {why}\n", test_name()).as_bytes()).unwrap();
-}
-
 /// Whether all these programs are installed. If not, the test is reported as skipped.
 fn have(programs: &[&str]) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -57,7 +57,7 @@ fn have(programs: &[&str]) -> bool {
     programs
         .iter()
         .find(is_missing)
-        .inspect(|name| skip(&format!("{name} is not installed")))
+        .inspect(|name| skip(name, &format!("{name} is not installed")))
         .is_none()
 }
 

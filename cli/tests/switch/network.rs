@@ -29,7 +29,7 @@ pub fn isolated(programs: &[&str], test: impl FnOnce()) {
         command
     };
     if !unshare("true".into()).output().unwrap().status.success() {
-        return skip("user namespaces are forbidden here");
+        return skip("namespaces", "user namespaces are forbidden here");
     }
     let test =
         unshare(std::env::current_exe().unwrap()).args(["--exact", &test_name()]).output().unwrap();

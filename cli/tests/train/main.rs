@@ -4,8 +4,9 @@ mod checkpoints;
 mod files;
 mod quality;
 mod ranks;
+#[path = "../common/skip.rs"]
+mod skip;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -108,11 +109,10 @@ fn table(rows: usize) -> String {
     "a,b,c,target\n".to_owned() + &(0..rows).map(row).collect::<String>()
 }
 
-/// Whether `path` exists; if not, says that `test` was skipped.
-fn present(test: &str, path: &Path) -> bool {
+/// Whether `path` exists; if not, the test is skipped.
+fn present(path: &Path) -> bool {
     if !path.exists() {
-        let _ = std::io::stderr()
-            .write_all(format!("skipped: {test}: {} is absent\n", path.display()).as_bytes());
+        skip::skip("data", &format!("{} is absent", path.display()));
     }
     path.exists()
 }

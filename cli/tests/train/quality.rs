@@ -7,7 +7,7 @@ use crate::{Folder, noise, present, table};
 #[test]
 fn public_tables_score_within_two_points_of_scikit_learn() {
     let tables = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/tables");
-    if !present("public_tables_score_within_two_points_of_scikit_learn", &tables) {
+    if !present(&tables) {
         return;
     }
     let folder = Folder::new();
@@ -31,7 +31,7 @@ fn public_tables_score_within_two_points_of_scikit_learn() {
 #[test]
 fn the_network_reaches_86_percent_on_fashion_mnist() {
     let data = "/usr/share/datasets/fashion-mnist";
-    if present("the_network_reaches_86_percent_on_fashion_mnist", Path::new(data)) {
+    if present(Path::new(data)) {
         let files = format!(
             "--data {data}/train-images-idx3-ubyte.gz --test {data}/t10k-images-idx3-ubyte.gz"
         );

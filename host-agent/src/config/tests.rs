@@ -1,4 +1,3 @@
-
 use super::*;
 
 fn read(vars: &str) -> Result<Config> {
