@@ -1,5 +1,6 @@
 //! Why a job failed, in a form that travels between ranks.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,29 @@ impl Failure {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
+
+    /// This failure with its message made [`printable`]. The indented lines of a table stay lines.
+    #[must_use]
+    pub fn printable(self) -> Self {
+        let lines: Vec<_> = self.message.split("\n  ").map(printable).collect();
+        Self::new(self.kind, lines.join("\n  "))
+    }
+}
+
+/// `text` with every character that could steer a terminal, start a line or reorder one written
+/// as an escape, such as `\n` or `\u{1b}`. Doing it twice changes nothing more.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    // Unicode's line and paragraph separators, and its Bidi_Control characters.
+    let steers = |it: char| {
+        it.is_control()
+            || matches!(it, '\u{61c}' | '\u{200e}' | '\u{200f}')
+            || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(steers) {
+        return text.into();
+    }
+    let show = |it: char| if steers(it) { it.escape_default().to_string() } else { it.into() };
+    text.chars().map(show).collect::<String>().into()
 }
 
 /// Names ranks as people would: `rank 2`, `ranks 0, 1, 3`, `ranks 0-62`.
@@ -116,6 +140,14 @@ mod tests {
         assert_eq!(name_ranks([3, 0, 1].map(Rank)), "ranks 0, 1, 3");
         assert_eq!(name_ranks((0..63).chain([70]).map(Rank)), "ranks 0-62, 70");
         assert!(name_ranks((0..100).step_by(2).map(Rank)).ends_with("44, 46 and 26 more"));
+    }
+
+    #[test]
+    fn only_what_could_steer_a_terminal_is_escaped() {
+        assert_eq!(printable("naïve \"作业\" a\\b"), "naïve \"作业\" a\\b");
+        assert_eq!(printable("a\n\x1b[2J\u{9b}\u{202e}b"), r"a\n\u{1b}[2J\u{9b}\u{202e}b");
+        let failure = Failure::new(ErrorKind::Aborted, "a\r\n  rank 0: b\nerror: c");
+        assert_eq!(failure.printable().message, "a\\r\n  rank 0: b\\nerror: c");
     }
 
     #[test]

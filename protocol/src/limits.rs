@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// Ranks in one job. Past this, three limbs could no longer keep the 2⁻⁷⁰ error bound.
 pub const MAX_RANKS: usize = 1024;
+/// Ranks in a job in which every rank connects to every other.
+pub const MAX_MESH_RANKS: usize = 256;
 /// Senders that one switch sums for one job: the width of a copy's bitmap.
 pub const MAX_SENDERS: usize = 64;
 /// Jobs that one controller knows at once, and so the rows of a job table.
@@ -32,9 +34,21 @@ pub const MAX_SLOTS: usize = 16384;
 
 /// How often both ends of a control connection speak when they have nothing to say.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
-/// Silence after which the other end counts as dead. It leaves time to report that within 10 s.
-pub const SILENCE: Duration = Duration::from_secs(7);
+/// Silence after which the other end counts as dead, unless a job chooses otherwise. It leaves
+/// time to report that within 10 s.
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(7);
+/// Another name for [`HEARTBEAT_TIMEOUT`].
+pub const SILENCE: Duration = HEARTBEAT_TIMEOUT;
+/// The shortest heartbeat timeout that a job may choose.
+pub const MIN_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest, a year. A longer one counts as this, so that no sum of times overflows.
+pub const MAX_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// How long a new control connection may take to say who it is.
 pub const IDLE_CONNECTION: Duration = Duration::from_secs(8);
 /// Levels of switches below the root of a tree.
 pub const MAX_TREE_DEPTH: usize = 8;
+
+/// How often to speak on a connection whose heartbeat timeout is `timeout`.
+pub fn heartbeat_interval(timeout: Duration) -> Duration {
+    HEARTBEAT.min(timeout / 4)
+}

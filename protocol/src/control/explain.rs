@@ -10,7 +10,7 @@ use crate::failure::{ErrorKind, Failure, tabulate};
 use crate::limits::SILENCE;
 
 /// Names the first thing in which the ranks' calls differ.
-pub fn differing_calls(calls: &BTreeMap<Rank, Call>) -> Failure {
+pub(crate) fn differing_calls(calls: &BTreeMap<Rank, Call>) -> Failure {
     type Show = fn(&Call) -> String;
     let tensor: Show = |call| format!("{} x {}", call.count, call.data_type);
     let collective: Show = |call| call.collective.to_string();
@@ -90,7 +90,7 @@ pub fn lost_rank(member: &Member, how: Loss) -> Failure {
 }
 
 /// What the others hear when they wait for a rank that came to its end.
-pub fn early_exit(rank: Rank, finished: u64) -> Failure {
+pub(crate) fn early_exit(rank: Rank, finished: u64) -> Failure {
     let calls = if finished == 1 { "call" } else { "calls" };
     let message = format!(
         "rank {rank} exited after {finished} {calls} and will not make this one; every rank must \

@@ -5,7 +5,8 @@
 //! state machine and differs only in how it installs a job. Times count from any fixed start.
 
 mod admission;
-mod explain;
+pub(crate) mod explain;
+mod extended;
 mod frame;
 mod job;
 mod leaf;
@@ -21,6 +22,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::extended::{
+    Admission, Cancel, Features, FromController, Introduction, Resume, ToController,
+};
 pub use self::frame::{Decoder, FrameError, encode};
 use self::leaf::Leaf;
 pub use self::leaf::UplinkState;
@@ -29,7 +33,9 @@ pub use self::message::{
     Attach, Connection, Grant, Join, Loss, Progress, Reply, Request, Route, Stop,
 };
 use self::root::Root;
-pub use self::status::{Counters, JobState, JobStatus, RankStatus, Status, SwitchStatus};
+pub use self::status::{
+    Counters, JobReport, JobState, JobStatus, RankStatus, Report, Status, SwitchStatus,
+};
 use crate::JobId;
 use crate::job::{Capacity, JobEntry};
 use crate::wire::VERSION;

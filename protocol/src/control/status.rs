@@ -1,4 +1,4 @@
-//! A snapshot of a tree of switches and its jobs. `status --json` prints it as it is.
+//! A snapshot of a tree of switches and its jobs. `status --json` prints a [`Report`] as it is.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -97,4 +97,34 @@ pub struct RankStatus {
     pub finished: u64,
     /// The call that it is in.
     pub call: Option<Call>,
+}
+
+/// A [`Status`] with its optional keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The controller's version of switchsum.
+    pub version: String,
+    /// The root first, and every leaf after its parent.
+    pub switches: Vec<SwitchStatus>,
+    /// Jobs that are forming, running or ending.
+    pub jobs: Vec<JobReport>,
+}
+
+/// A [`JobStatus`] with its optional keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobReport {
+    /// What every version says.
+    #[serde(flatten)]
+    pub status: JobStatus,
+    /// `switch`, `ring` or `direct`, once all ranks have joined.
+    #[serde(default)]
+    pub path: Option<String>,
+}
+
+impl From<Report> for Status {
+    fn from(Report { version, switches, jobs }: Report) -> Self {
+        Self { version, switches, jobs: jobs.into_iter().map(|job| job.status).collect() }
+    }
 }
