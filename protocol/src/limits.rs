@@ -10,6 +10,8 @@ pub const MAX_MESH_RANKS: usize = 256;
 pub const MAX_SENDERS: usize = 64;
 /// Jobs that one controller knows at once, and so the rows of a job table.
 pub const MAX_JOBS: usize = 256;
+/// Jobs that a controller remembers having granted, the running ones included.
+pub const MAX_REMEMBERED_JOBS: usize = 4096;
 /// Switches in one tree.
 pub const MAX_SWITCHES: usize = 256;
 /// Bytes in a job's name.

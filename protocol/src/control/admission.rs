@@ -1,54 +1,16 @@
-//! Which job a joining rank belongs to, and what happens when its claim conflicts with another.
-//!
-//! A conflict may be a restart that has overtaken the news of the old job's end. So a conflicting
-//! claim is held until the rival either goes or proves to be alive.
+//! Which job a joining rank belongs to, and when a job starts.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
+use super::conflicts::Held;
 use super::explain;
+use super::extended::FromController;
 use super::job::{Job, Member};
 use super::links::Links;
 use super::message::{Join, Reply};
 use super::root::Root;
 use super::tree::above;
-use crate::failure::{ErrorKind, Failure};
-use crate::limits::{
-    MAX_CONNECTIONS, MAX_JOBS, MAX_NAME_BYTES, MAX_RANKS, MIN_LANES, MIN_SLOTS, SILENCE,
-};
-use crate::{JobId, Rank};
-
-/// A little over a heartbeat. It also gathers the ranks that start at about the same time.
-const HOLD: Duration = Duration::from_millis(1200);
-const RECHECK: Duration = Duration::from_millis(200);
-/// How long after a job failed to form its stragglers are still told why.
-const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
-
-pub struct Held {
-    pub member: Member,
-    since: Duration,
-    deadline: Duration,
-}
-
-/// Why a job failed to form, kept for those of its ranks that have yet to come.
-pub struct Verdict {
-    name: String,
-    key: Option<String>,
-    told: BTreeSet<Rank>,
-    failure: Failure,
-    expires: Duration,
-}
-
-impl Verdict {
-    /// It names hosts and processes, so it is only for those who have the job's key.
-    fn concerns(&self, name: &str, key: &Option<String>) -> bool {
-        self.name == name && self.key == *key
-    }
-}
-
-fn refusal(message: String) -> Reply {
-    Reply::Refused(Failure::new(ErrorKind::Refused, message))
-}
+use crate::JobId;
+use crate::failure::Failure;
+use crate::limits::{MAX_CONNECTIONS, MAX_JOBS, MAX_NAME_BYTES, MAX_RANKS, MIN_LANES, MIN_SLOTS};
 
 fn validate(join: &Join) -> Result<(), String> {
     let Join { rank, world_size, .. } = join;
@@ -68,36 +30,64 @@ fn validate(join: &Join) -> Result<(), String> {
 }
 
 impl Root {
-    fn job_named(&self, name: &str) -> Option<JobId> {
-        self.jobs.iter().find(|(_, job)| job.name == name && !job.is_ending()).map(|(&id, _)| id)
+    pub(super) fn job_claimed_by(&self, member: &Member) -> Option<JobId> {
+        let found = self.jobs.iter().find(|(_, job)| job.is_claimed_by(member) && !job.is_ending());
+        found.map(|(&id, _)| id)
     }
 
     pub(super) fn join(&mut self, member: Member, links: &mut Links) {
-        let path = member.path.clone();
         if let Err(reason) = validate(&member.join) {
-            return links.deliver(&path, refusal(reason));
+            return links.refuse(&member.path, reason);
         }
-        if self.held.len() >= MAX_CONNECTIONS || !self.switches.contains_key(above(&path)) {
-            return links.deliver(&path, refusal("the switch cannot take this rank now".into()));
+        if self.held.len() >= MAX_CONNECTIONS || !self.switches.contains_key(above(&member.path)) {
+            return links.refuse(&member.path, "the switch cannot take this rank now");
         }
-        // A rank that has heard a verdict and comes again means that the job was restarted.
-        let Join { job, key, rank, .. } = &member.join;
-        self.verdicts.retain(|it| !(it.concerns(job, key) && it.told.contains(rank)));
-        self.held.push(Held { member, since: links.now, deadline: links.now + HOLD });
+        if let Some(resume) = member.resume {
+            if let Err(failure) = self.instances.check(resume) {
+                return links.deliver(&member.path, Reply::Refused(failure));
+            }
+            self.supersede(&member, links);
+        } else {
+            // A rank that has heard a rejection and comes again means that the job was restarted.
+            let Join { job, key, rank, .. } = &member.join;
+            self.rejections.retain(|it| !(it.concerns(job, key) && it.told.contains(rank)));
+        }
+        self.held.push(Held::new(member, links.now));
         self.admit(links);
     }
 
-    /// Seats every held rank that conflicts with nobody, and starts the jobs that are then whole.
+    /// A rank that resumes has given up its earlier connection, though we may not have noticed.
+    fn supersede(&mut self, member: &Member, links: &mut Links) {
+        let mut earlier = None;
+        for job in self.jobs.values_mut().filter(|job| job.is_resumed_by(member)) {
+            match job.is_forming() {
+                true => earlier = job.members.remove(&member.join.rank),
+                false => job.is_superseded = true,
+            }
+        }
+        if let Some(earlier) = earlier {
+            self.ranks.remove(&earlier.path);
+            links.refuse(&earlier.path, "this rank has joined again on another connection");
+            self.jobs.retain(|_, job| !job.members.is_empty());
+        }
+    }
+
+    /// Adds every held rank that conflicts with nobody to its job, starts the jobs that are then
+    /// whole, and hands out any memory that was freed.
     pub(super) fn admit(&mut self, links: &mut Links) {
+        if links.is_shut_down() {
+            return;
+        }
+        self.plan_again(links);
         for held in std::mem::take(&mut self.held) {
-            let join = &held.member.join;
-            let Some(id) = self.job_named(&join.job).or_else(|| self.create(join, links.now))
-            else {
-                let reason = format!("the switch is at its limit of {MAX_JOBS} jobs; end one");
-                links.deliver(&held.member.path, refusal(reason));
-                continue;
+            let id = match self.find_or_create(&held.member, links) {
+                Ok(id) => id,
+                Err(reason) => {
+                    links.refuse(&held.member.path, reason);
+                    continue;
+                }
             };
-            let job = self.jobs.get_mut(&id).expect("just found");
+            let (job, join) = (self.jobs.get_mut(&id).expect("just found"), &held.member.join);
             if job.key != join.key
                 || job.world_size != join.world_size
                 || job.members.contains_key(&join.rank)
@@ -106,9 +96,9 @@ impl Root {
                 continue;
             }
             let path = held.member.path.clone();
-            self.seats.insert(path.clone(), (id, join.rank));
+            self.ranks.insert(path.clone(), (id, join.rank));
             job.members.insert(join.rank, held.member);
-            links.deliver(&path, Reply::Waiting { number: 0, late: job.late_for(0) });
+            links.deliver(&path, self.waiting_to_form(id));
         }
         let is_ready = |job: &Job| {
             job.is_forming()
@@ -117,115 +107,78 @@ impl Root {
         };
         let ready: Vec<_> = self.jobs.iter().filter(|it| is_ready(it.1)).map(|it| *it.0).collect();
         for id in ready {
+            if let Err(failure) = self.start(id, links) {
+                self.abort(id, &failure, links);
+            }
+        }
+    }
+
+    fn find_or_create(&mut self, member: &Member, links: &Links) -> Result<JobId, String> {
+        let claimed = self.job_claimed_by(member);
+        let (host, limit) = (member.host, self.jobs_per_host);
+        // A job that resumes does not count twice.
+        let others = self.jobs.iter().filter(|&(&id, job)| {
+            Some(id) != claimed
+                && !job.is_resumed_by(member)
+                && job.members.values().any(|it| it.host == host)
+        });
+        if limit < MAX_JOBS && others.count() >= limit {
+            return Err(format!(
+                "host {host} is at the switch's limit of {limit} jobs a host; end one with \
+                 `switchsum cancel`, or raise the switch's --jobs-per-host"
+            ));
+        }
+        if let Some(id) = claimed {
+            return Ok(id);
+        }
+        let free = (0..MAX_JOBS as u16).map(JobId).find(|id| !self.jobs.contains_key(id));
+        let id = free.ok_or_else(|| {
+            format!(
+                "the switch is at its limit of {MAX_JOBS} jobs; end one with `switchsum cancel`"
+            )
+        })?;
+        let instance = member.resume.map_or_else(|| self.next_instance(), |it| it.instance);
+        self.jobs.insert(id, Job::new(member, instance, links.now));
+        Ok(id)
+    }
+
+    fn start(&mut self, id: JobId, links: &mut Links) -> Result<(), Failure> {
+        let epoch = self.next_epoch();
+        let job = self.jobs.get_mut(&id).expect("a ready job exists");
+        let resumes = job.members.values().filter_map(|it| it.resume);
+        let resume = resumes.max_by_key(|it| it.half_of);
+        match resume {
+            // Both halves of a job may have been forming at once.
+            Some(resume) => self.instances.check(resume)?,
+            None => self.rejections.retain(|it| !it.concerns(&job.name, &job.key)),
+        }
+        job.start(id, epoch, &mut self.switches, links)?;
+        self.instances.grant(job.instance, resume.and_then(|it| it.half_of));
+        Ok(())
+    }
+
+    /// Offers freed memory to the running jobs that can move onto the switch, oldest first.
+    fn plan_again(&mut self, links: &mut Links) {
+        if !std::mem::take(&mut self.memory_was_freed) {
+            return;
+        }
+        let waiting = self.jobs.iter().filter(|(_, job)| job.waits_for_slots());
+        let mut waiting: Vec<_> = waiting.map(|(&id, job)| (job.created, id)).collect();
+        waiting.sort_unstable();
+        for (_, id) in waiting {
             let epoch = self.next_epoch();
             let job = self.jobs.get_mut(&id).expect("just found");
-            self.verdicts.retain(|it| !it.concerns(&job.name, &job.key));
-            if let Err(failure) = job.start(id, epoch, &mut self.switches, links) {
-                self.disband(id, &failure, links);
-            }
+            job.plan_again(id, epoch, &mut self.switches, links);
         }
     }
 
-    fn create(&mut self, join: &Join, now: Duration) -> Option<JobId> {
-        let id = (0..MAX_JOBS as u16).map(JobId).find(|id| !self.jobs.contains_key(id))?;
-        self.jobs.insert(id, Job::new(join, now));
-        Some(id)
-    }
-
-    /// Ends a job that has not started.
-    pub(super) fn disband(&mut self, id: JobId, failure: &Failure, links: &mut Links) {
-        // Rank 0 hears last: it may host this controller, and exit on the news.
-        for member in
-            self.jobs.remove(&id).into_iter().flat_map(|it| it.members.into_values().rev())
-        {
-            self.seats.remove(&member.path);
-            links.deliver(&member.path, Reply::Refused(failure.clone()));
-        }
-    }
-
-    pub(super) fn settle_conflicts(&mut self, links: &mut Links) {
-        let now = links.now;
-        while let Some(index) = self.held.iter().position(|it| now >= it.deadline) {
-            let Some(id) = self.job_named(&self.held[index].member.join.job) else {
-                self.admit(links);
-                continue;
-            };
-            let (job, held) = (&self.jobs[&id], &mut self.held[index]);
-            let unproven = job.members.values().any(|it| it.heard <= held.since + RECHECK);
-            if unproven && now < held.since + SILENCE + HOLD {
-                held.deadline = now + RECHECK;
-            } else if job.is_forming() && held.rivals(job) {
-                self.condemn(id, links);
-            } else {
-                let member = self.held.remove(index).member;
-                links.deliver(&member.path, turn_away(&member, job));
-            }
-        }
-        self.verdicts.retain(|it| now < it.expires);
-        while let Some((_, id, verdict)) = self.stragglers().find(|it| now >= it.0) {
-            let failure = verdict.failure.clone();
-            self.disband(id, &failure, links);
-        }
-    }
-
-    /// Forming jobs that may be the rest of one that failed, and when to decide that they are.
-    fn stragglers(&self) -> std::vec::IntoIter<(Duration, JobId, &Verdict)> {
-        let found = self.verdicts.iter().filter_map(|verdict| {
-            let id = self.job_named(&verdict.name)?;
-            let job = &self.jobs[&id];
-            let is_rest = job.is_forming() && verdict.concerns(&job.name, &job.key);
-            is_rest.then_some((job.created + 2 * HOLD, id, verdict))
-        });
-        found.collect::<Vec<_>>().into_iter()
-    }
-
-    /// Fails a forming job and all that contest it, since nobody can tell which claim is right.
-    fn condemn(&mut self, id: JobId, links: &mut Links) {
+    /// Whom a forming job waits for, and what may be keeping them.
+    pub(super) fn waiting_to_form(&self, id: JobId) -> FromController {
         let job = &self.jobs[&id];
-        let rivals: Vec<_> = self.held.extract_if(.., |it| it.rivals(job)).collect();
-        let claims: Vec<_> =
-            job.members.values().chain(rivals.iter().map(|it| &it.member)).collect();
-        let failure = explain::conflicting_claims(&claims);
-        if self.verdicts.len() < MAX_JOBS {
-            self.verdicts.push(Verdict {
-                name: job.name.clone(),
-                key: job.key.clone(),
-                told: claims.iter().map(|it| it.join.rank).collect(),
-                failure: failure.clone(),
-                expires: links.now + VERDICT_LIFETIME,
-            });
-        }
-        for rival in rivals {
-            links.deliver(&rival.member.path, Reply::Refused(failure.clone()));
-        }
-        self.disband(id, &failure, links);
+        let is_new = |job: &Job| job.is_forming() && !job.is_resumed;
+        let others = self.jobs.values().filter(|it| is_new(job) && is_new(it));
+        let similar = explain::similar_jobs(&job.name, others.map(|it| &it.name[..]));
+        let notes = job.refused_key.iter().cloned().chain(similar).collect();
+        FromController::Waiting { number: 0, late: job.late_for(0), notes }
     }
-
-    pub(super) fn admission_deadline(&self) -> Option<Duration> {
-        self.held.iter().map(|it| it.deadline).chain(self.stragglers().map(|it| it.0)).min()
-    }
-}
-
-impl Held {
-    /// Whether this claim has a say in `job`. One without the key has none.
-    pub fn rivals(&self, job: &Job) -> bool {
-        self.member.join.job == job.name && self.member.join.key == job.key
-    }
-}
-
-/// Refuses one process and leaves the job as it is.
-fn turn_away(member: &Member, job: &Job) -> Reply {
-    if member.join.key != job.key {
-        return refusal(
-            "a job of this name has another key; give all its ranks the same SWITCHSUM_KEY, or \
-             choose another SWITCHSUM_JOB"
-                .into(),
-        );
-    }
-    let claims: Vec<_> = job.members.values().chain([member]).collect();
-    let Failure { kind, message } = explain::conflicting_claims(&claims);
-    Reply::Refused(Failure::new(
-        kind,
-        format!("a job of this name is already running, and {message}"),
-    ))
 }

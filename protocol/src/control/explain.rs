@@ -1,13 +1,13 @@
 //! The words for disagreements and losses.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::job::Member;
 use super::message::Loss;
 use crate::Rank;
 use crate::call::{Call, Collective};
 use crate::failure::{ErrorKind, Failure, tabulate};
-use crate::limits::SILENCE;
 
 /// Names the first thing in which the ranks' calls differ.
 pub(crate) fn differing_calls(calls: &BTreeMap<Rank, Call>) -> Failure {
@@ -47,7 +47,7 @@ fn whole_call(call: &Call) -> String {
 }
 
 /// Says why processes that gave one job name cannot be one job.
-pub fn conflicting_claims(claims: &[&Member]) -> Failure {
+pub(super) fn conflicting_claims(claims: &[&Member]) -> Failure {
     let world_size = claims.first().map(|it| it.join.world_size);
     if claims.iter().any(|it| Some(it.join.world_size) != world_size) {
         let table =
@@ -71,22 +71,62 @@ pub fn conflicting_claims(claims: &[&Member]) -> Failure {
     Failure::new(ErrorKind::Mismatch, message)
 }
 
-/// What became of the far end of a connection, to follow its name.
-pub fn fate(how: Loss) -> String {
+/// What became of the far end of a connection with this heartbeat `timeout`, to follow its name.
+pub(super) fn fate(how: Loss, timeout: Duration) -> String {
     match how {
-        Loss::Closed => "died: its connection closed without a farewell".into(),
+        Loss::Closed => "died: its connection closed unexpectedly".into(),
         Loss::Silent => format!(
             "has been silent for {} s: it is stopped, or its host or link is down",
-            SILENCE.as_secs()
+            timeout.as_secs_f64()
         ),
         Loss::Garbled => "sent a control message that is not valid".into(),
     }
 }
 
-pub fn lost_rank(member: &Member, how: Loss) -> Failure {
+pub(super) fn lost_rank(member: &Member, fate: &str) -> Failure {
     let (rank, process) = (member.join.rank, member.process());
-    let message = format!("rank {rank} ({process}) {}; see that rank's output", fate(how));
+    let message = format!("rank {rank} ({process}) {fate}; see that rank's output");
     Failure::new(ErrorKind::RankLost, message)
+}
+
+/// Tells a forming job of a process that gave its name with another key.
+pub(super) fn refused_key(member: &Member) -> String {
+    format!(
+        "rank {} ({}) was refused because it has another key; give all ranks the same SWITCHSUM_KEY",
+        member.join.rank,
+        member.process()
+    )
+}
+
+/// Tells the forming job `name` of those among `others` that its missing ranks may have joined.
+pub(super) fn similar_jobs<'a>(
+    name: &str,
+    others: impl Iterator<Item = &'a str>,
+) -> Option<String> {
+    const MOST_NAMES: usize = 4;
+    let is_similar =
+        |other: &&str| *other != name && stems(other).any(|a| stems(name).any(|b| a == b));
+    let names: Vec<_> =
+        others.filter(is_similar).take(MOST_NAMES).map(|it| format!("{it:?}")).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "this job is named {name:?}, and other ranks are waiting under {}; if they belong to \
+             it, give all ranks the same SWITCHSUM_JOB, which ranks of mixed versions always need",
+            names.join(", ")
+        )
+    })
+}
+
+/// What a derived name may have been made from. It is `STEM@QUALIFIER`, or from a rank that knows
+/// of no features, `STEM` or `STEM.RESTARTS`.
+fn stems(name: &str) -> impl Iterator<Item = &str> {
+    let counted = name.rsplit_once('.').filter(|(_, count)| count.parse::<u32>().is_ok());
+    match name.rsplit_once('@') {
+        Some((stem, _)) => [Some(stem), None],
+        None => [Some(name), counted.map(|(stem, _)| stem)],
+    }
+    .into_iter()
+    .flatten()
 }
 
 /// What the others hear when they wait for a rank that came to its end.

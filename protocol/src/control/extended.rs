@@ -43,6 +43,11 @@ impl Features {
         self.0.is_empty()
     }
 
+    /// Their names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     /// Those that both have.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
@@ -73,7 +78,7 @@ pub struct Introduction {
     /// What the rank, and every leaf on its way, can do.
     #[serde(default, skip_serializing_if = "Features::is_empty")]
     pub features: Features,
-    /// How long the rank wants silence to be borne.
+    /// The heartbeat timeout that the rank asks for.
     #[serde(rename = "heartbeat_timeout_ms", with = "timeout")]
     #[serde(default = "timeout::default", skip_serializing_if = "timeout::is_default")]
     pub heartbeat_timeout: Duration,
@@ -235,6 +240,15 @@ pub enum FromController {
     /// A message that has no optional keys.
     #[serde(untagged)]
     Released(Reply),
+}
+
+impl FromController {
+    pub(super) fn ends_connection(&self) -> bool {
+        matches!(
+            self,
+            Self::Status(_) | Self::Released(Reply::Refused(_) | Reply::Bye | Reply::Status(_))
+        )
+    }
 }
 
 impl From<Reply> for FromController {

@@ -1,38 +1,69 @@
 //! One job: its ranks, their progress, and how it ends.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use super::explain;
+use super::extended::{Admission, Features, FromController, Introduction, Resume};
 use super::links::Links;
 use super::message::{Grant, Join, Path, Progress, Reply, Route, Stop};
-use super::tree::{self, Switches};
+use super::terms::Terms;
+use super::tree::{self, Plan, Switches};
 use crate::call::{Algorithm, Call};
-use crate::failure::{ErrorKind, Failure, tabulate};
+use crate::failure::{ErrorKind, Failure};
+use crate::limits::HEARTBEAT_TIMEOUT;
 use crate::worker::{RING_LANES, RING_SLOTS};
 use crate::{Epoch, JobId, Rank, Round};
 
-/// How long the verdict on a mismatch waits for all ranks to describe their calls.
+/// How long the report of a mismatch waits for all ranks to describe their calls.
 const MISMATCH_WAIT: Duration = Duration::from_millis(1500);
 
 pub struct Member {
     pub path: Path,
+    /// Its address, as the switch that it joined at sees it.
     pub from: SocketAddrV4,
+    /// Its host's address, as the root sees it.
+    pub host: Ipv4Addr,
     pub join: Join,
+    pub features: Features,
+    pub heartbeat_timeout: Duration,
+    pub direct: bool,
+    pub resume: Option<Resume>,
     pub progress: Progress,
     pub heard: Duration,
 }
 
 impl Member {
+    pub fn new(
+        Introduction { join, features, heartbeat_timeout, direct, resume }: Introduction,
+        path: Path,
+        from: SocketAddrV4,
+        host: Ipv4Addr,
+        heard: Duration,
+    ) -> Self {
+        let progress = Progress::default();
+        Self {
+            path,
+            from,
+            host,
+            join,
+            features,
+            heartbeat_timeout,
+            direct,
+            resume,
+            progress,
+            heard,
+        }
+    }
+
     pub fn process(&self) -> String {
-        format!("pid {} on {}", self.join.pid, self.from.ip())
+        format!("pid {} on {}", self.join.pid, self.host)
     }
 }
 
-/// What a job that has started holds.
-pub struct Holding {
-    pub algorithm: Algorithm,
+/// The slots that a job holds.
+pub struct Pool {
     pub slots: usize,
     pub lanes: usize,
     /// The switches of its tree, parents first.
@@ -49,23 +80,37 @@ pub struct Job {
     pub name: String,
     pub key: Option<String>,
     pub world_size: usize,
+    pub instance: u64,
+    /// Whether its ranks were already running when they joined.
+    pub is_resumed: bool,
+    /// Whether its ranks have begun to join again.
+    pub is_superseded: bool,
     pub created: Duration,
     pub members: BTreeMap<Rank, Member>,
-    pub holding: Option<Holding>,
+    /// Set once it has started.
+    pub terms: Option<Terms>,
+    pub pool: Option<Pool>,
+    /// A note on the last process that was refused for its key.
+    pub refused_key: Option<String>,
     last_call: Option<u64>,
     someone_vanished: bool,
     mismatch: Option<Mismatch>,
 }
 
 impl Job {
-    pub fn new(join: &Join, now: Duration) -> Self {
+    pub fn new(first: &Member, instance: u64, now: Duration) -> Self {
         Self {
-            name: join.job.clone(),
-            key: join.key.clone(),
-            world_size: join.world_size,
+            name: first.join.job.clone(),
+            key: first.join.key.clone(),
+            world_size: first.join.world_size,
+            instance,
+            is_resumed: first.resume.is_some(),
+            is_superseded: false,
             created: now,
             members: BTreeMap::new(),
-            holding: None,
+            terms: None,
+            pool: None,
+            refused_key: None,
             last_call: None,
             someone_vanished: false,
             mismatch: None,
@@ -73,12 +118,32 @@ impl Job {
     }
 
     pub fn is_forming(&self) -> bool {
-        self.holding.is_none()
+        self.terms.is_none()
     }
 
     /// An ending job no longer owns its name, so that it can be restarted at once.
     pub fn is_ending(&self) -> bool {
-        self.last_call.is_some() || self.someone_vanished
+        self.last_call.is_some() || self.someone_vanished || self.is_superseded
+    }
+
+    /// Whether `member` says that it comes back to this run of this job.
+    pub fn is_resumed_by(&self, member: &Member) -> bool {
+        member.resume.is_some_and(|it| it.instance == self.instance) && member.join.key == self.key
+    }
+
+    /// New ranks find their job by its name, and ranks that resume by its instance alone.
+    pub fn is_claimed_by(&self, member: &Member) -> bool {
+        match self.is_resumed {
+            true => self.is_resumed_by(member),
+            false => member.resume.is_none() && member.join.job == self.name,
+        }
+    }
+
+    /// The longest heartbeat timeout of its ranks' connections.
+    pub fn heartbeat_timeout(&self) -> Duration {
+        let requested = self.members.values().map(|it| it.heartbeat_timeout);
+        let granted = self.terms.as_ref().map(|it| it.heartbeat_timeout);
+        granted.or_else(|| requested.max()).unwrap_or(HEARTBEAT_TIMEOUT)
     }
 
     /// Who has not begun call `number`; joining is call 0.
@@ -98,48 +163,89 @@ impl Job {
         switches: &mut Switches,
         links: &mut Links,
     ) -> Result<(), Failure> {
-        let asks = |algorithm| self.members.values().any(|it| it.join.algorithm == algorithm);
-        let plan = match (asks(Algorithm::Switch), asks(Algorithm::Ring)) {
-            (true, true) => {
-                let asked = self.members.iter().map(|(&r, it)| (r, it.join.algorithm.to_string()));
-                let message = format!("ranks disagree on SWITCHSUM_ALGORITHM{}", tabulate(asked));
-                return Err(Failure::new(ErrorKind::Mismatch, message));
-            }
-            (false, true) => Err(None),
-            (insists, false) => match tree::plan(switches, job, epoch, &self.members) {
-                Err(reason) if insists => {
-                    let message = format!("{reason} (SWITCHSUM_ALGORITHM=auto would use the ring)");
-                    return Err(Failure::new(ErrorKind::NoRoom, message));
+        let terms = Terms::negotiate(&self.members)?;
+        let plan = match terms.algorithm {
+            Algorithm::Ring => Err(None),
+            algorithm => {
+                let insists = algorithm == Algorithm::Switch;
+                match tree::plan(switches, job, epoch, &self.members, insists) {
+                    Err(reason) if insists => {
+                        let message =
+                            format!("{reason} (SWITCHSUM_ALGORITHM=auto would use the ring)");
+                        return Err(Failure::new(ErrorKind::NoRoom, message));
+                    }
+                    plan => plan.map_err(Some),
                 }
-                plan => plan.map_err(Some),
-            },
+            }
         };
-        let (algorithm, slots, lanes, entries) = match &plan {
-            Ok(plan) => (Algorithm::Switch, plan.slots, plan.lanes, &plan.entries[..]),
-            Err(_) => (Algorithm::Ring, RING_SLOTS, RING_LANES, &[][..]),
-        };
+        self.terms = Some(terms);
+        self.grant(job, epoch, plan, switches, links);
+        Ok(())
+    }
+
+    /// Whether it found no room, and can move onto the switch while it runs.
+    pub fn waits_for_slots(&self) -> bool {
+        let can_move = |terms: &Terms| terms.has_mesh() && terms.algorithm == Algorithm::Auto;
+        self.pool.is_none() && !self.is_ending() && self.terms.as_ref().is_some_and(can_move)
+    }
+
+    /// Grants it slots, if there is room now.
+    pub fn plan_again(
+        &mut self,
+        job: JobId,
+        epoch: Epoch,
+        switches: &mut Switches,
+        links: &mut Links,
+    ) {
+        if let Ok(plan) = tree::plan(switches, job, epoch, &self.members, false) {
+            self.grant(job, epoch, Ok(plan), switches, links);
+        }
+    }
+
+    /// Tells the switches and the ranks the plan, or the ranks why there is none.
+    fn grant(
+        &mut self,
+        job: JobId,
+        epoch: Epoch,
+        plan: Result<Plan, Option<String>>,
+        switches: &Switches,
+        links: &mut Links,
+    ) {
+        let terms = self.terms.as_ref().expect("the ranks have agreed");
+        let (slots, lanes) =
+            plan.as_ref().map_or((RING_SLOTS, RING_LANES), |it| (it.slots, it.lanes));
         // Each row travels ahead of the grants on the same connection, so no packet overtakes it.
-        for (path, entry) in entries {
+        for (path, entry) in plan.iter().flat_map(|it| &it.entries) {
             links.deliver(path, Reply::Install(entry.clone()));
         }
         for (&rank, member) in self.members.iter().rev() {
+            let address = |peer| tree::peer_address(switches, member, peer);
             let route = match &plan {
                 Ok(plan) => Route::Switch {
                     name: switches[tree::above(&member.path)].name.clone(),
                     sender: plan.senders[&rank],
                 },
                 Err(fallback) => {
-                    let next = &self.members[&Rank((rank.0 + 1) % self.world_size as u16)];
-                    let next = SocketAddrV4::new(*next.from.ip(), next.join.ring_port);
+                    let next = address(&self.members[&Rank((rank.0 + 1) % self.world_size as u16)]);
                     Route::Ring { next, fallback: fallback.clone() }
                 }
             };
-            let grant = Grant { job, epoch, slots, lanes, first_round: Round(0), route };
-            links.deliver(&member.path, Reply::Grant(grant));
+            let admission = Admission {
+                grant: Grant { job, epoch, slots, lanes, first_round: Round(0), route },
+                features: Some(terms.features.clone()),
+                older: terms.older.clone(),
+                heartbeat_timeout: terms.heartbeat_timeout,
+                direct: terms.direct,
+                instance: self.instance,
+                peers: self.members.values().filter(|_| terms.has_mesh()).map(address).collect(),
+                warning: plan.as_ref().ok().and_then(|it| it.shortage.clone()),
+            };
+            links.deliver(&member.path, FromController::Grant(admission));
         }
-        let switches = entries.iter().map(|(path, _)| path.clone()).collect();
-        self.holding = Some(Holding { algorithm, slots, lanes, switches });
-        Ok(())
+        self.pool = plan.ok().map(|plan| {
+            let switches = plan.entries.into_iter().map(|(path, _)| path).collect();
+            Pool { slots, lanes, switches }
+        });
     }
 
     /// Tells all ranks, unless they already know of an end that is no later.

@@ -4,12 +4,14 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use super::Action;
+use super::extended::{FromController, ToController};
 use super::frame::{Decoder, encode};
 use super::links::{Event, Links};
 use super::message::{Attach, Connection, Reply, Request};
 use super::status::Counters;
+use super::timeouts::Liveness;
 use crate::failure::{ErrorKind, Failure};
-use crate::limits::{HEARTBEAT, MAX_REPLY_BYTES, SILENCE};
+use crate::limits::MAX_REPLY_BYTES;
 
 /// How a switch stands with its parent. A root counts as attached.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,11 +27,11 @@ pub enum UplinkState {
 pub struct Leaf {
     pub uplink: Connection,
     pub state: UplinkState,
-    pub heard: Duration,
-    name: String,
+    /// Only a heartbeat counts as speaking, since it carries the counters.
+    pub liveness: Liveness,
+    pub name: String,
     parent: SocketAddrV4,
     decoder: Decoder,
-    beat: Duration,
 }
 
 impl Leaf {
@@ -37,18 +39,17 @@ impl Leaf {
         let leaf = Self {
             uplink,
             state: UplinkState::Attaching,
-            heard: links.now,
+            liveness: Liveness::new(links.now),
             name: attach.name.clone(),
             parent: attach.parent,
             decoder: Decoder::new(MAX_REPLY_BYTES),
-            beat: links.now + HEARTBEAT,
         };
-        leaf.send(&Request::Attach(attach), links);
+        leaf.send(Request::Attach(attach), links);
         leaf
     }
 
-    fn send(&self, request: &Request, links: &mut Links) {
-        links.actions.push_back(Action::Send(self.uplink, encode(request)));
+    fn send(&self, request: impl Into<ToController>, links: &mut Links) {
+        links.actions.push_back(Action::Send(self.uplink, encode(&request.into())));
     }
 
     fn is_lost(&self) -> bool {
@@ -56,27 +57,25 @@ impl Leaf {
     }
 
     pub fn handle(&mut self, event: Event, links: &mut Links) {
-        match (event, &self.state) {
-            (Event::Said { path, .. }, UplinkState::Lost(reason)) => {
-                links.deliver(&path, Reply::Refused(Failure::new(ErrorKind::SwitchLost, reason)));
+        match event {
+            _ if self.is_lost() => {}
+            Event::Said { path, from, request } => {
+                self.send(ToController::Relayed { path, from, request: Box::new(request) }, links);
             }
-            (Event::Lost { .. }, UplinkState::Lost(_)) => {}
-            (Event::Said { path, from, request }, _) => {
-                self.send(&Request::Relayed { path, from, request: Box::new(request) }, links);
-            }
-            (Event::Lost { path, how }, _) => self.send(&Request::Lost { path, how }, links),
+            Event::Lost { path, how, .. } => self.send(Request::Lost { path, how }, links),
         }
     }
 
     pub fn receive(&mut self, bytes: &[u8], links: &mut Links) {
-        self.heard = links.now;
+        use FromController::{Relay, Released};
+        self.liveness.heard = links.now;
         self.decoder.push(bytes);
         while !self.is_lost() {
-            match self.decoder.next::<Reply>() {
+            match self.decoder.next() {
                 Ok(None) => return,
-                Ok(Some(Reply::Attached)) => self.state = UplinkState::Attached,
-                Ok(Some(Reply::Relay { path, reply })) => links.deliver(&path, *reply),
-                Ok(Some(Reply::Refused(failure))) => {
+                Ok(Some(Released(Reply::Attached))) => self.state = UplinkState::Attached,
+                Ok(Some(Relay { path, reply })) => links.deliver(&path, *reply),
+                Ok(Some(Released(Reply::Refused(failure)))) => {
                     self.lose(&format!("dropped it: {}", failure.message), links);
                 }
                 Ok(Some(reply)) => links.deliver(&[], reply),
@@ -86,35 +85,45 @@ impl Leaf {
     }
 
     pub fn lose(&mut self, what: &str, links: &mut Links) {
-        if self.is_lost() {
-            return;
-        }
         let (name, parent) = (&self.name, self.parent);
         let reason = format!("switch {name:?} lost its parent: the switch at {parent} {what}");
-        for connection in links.connections() {
-            let failure = Failure::new(ErrorKind::SwitchLost, &reason);
-            links.deliver(&[connection], Reply::Refused(failure));
+        self.detach(Failure::new(ErrorKind::SwitchLost, reason).printable(), links);
+    }
+
+    /// Tells the parent this leaf's `fate`, for the ranks behind other leaves.
+    pub fn announce(&self, fate: &str, links: &mut Links) {
+        if !self.is_lost() {
+            let failure = Some(Failure::new(ErrorKind::SwitchLost, fate));
+            self.send(Request::Leave { finished: 0, failure }, links);
         }
-        links.actions.push_back(Action::Close(self.uplink));
-        self.state = UplinkState::Lost(reason);
+    }
+
+    /// Leaves the tree, and refuses all its connections with `failure`.
+    pub fn detach(&mut self, failure: Failure, links: &mut Links) {
+        if !self.is_lost() {
+            self.state = UplinkState::Lost(failure.message.clone());
+            links.shut_down(failure);
+            links.actions.push_back(Action::Close(self.uplink));
+        }
     }
 
     pub fn beat_is_due(&self, now: Duration) -> bool {
-        !self.is_lost() && now >= self.beat
+        !self.is_lost() && now >= self.liveness.next_heartbeat()
     }
 
     pub fn beat(&mut self, counters: Counters, links: &mut Links) {
-        self.beat = links.now + HEARTBEAT;
-        self.send(&Request::Counters(counters), links);
+        self.liveness.spoke = links.now;
+        self.send(Request::Counters(counters), links);
     }
 
     pub fn tick(&mut self, links: &mut Links) {
-        if links.now >= self.heard + SILENCE {
-            self.lose(&format!("has been silent for {} s", SILENCE.as_secs()), links);
+        if links.now >= self.liveness.expiry() {
+            let seconds = self.liveness.timeout().as_secs_f64();
+            self.lose(&format!("has been silent for {seconds} s"), links);
         }
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        (!self.is_lost()).then(|| self.beat.min(self.heard + SILENCE))
+        (!self.is_lost()).then(|| self.liveness.next_heartbeat().min(self.liveness.expiry()))
     }
 }

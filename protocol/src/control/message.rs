@@ -32,7 +32,7 @@ pub enum Request {
         /// The call.
         call: Call,
     },
-    /// A rank's last message.
+    /// A rank's last message, or that of a leaf that is stopped.
     Leave {
         /// Calls that it finished.
         finished: u64,
@@ -66,7 +66,7 @@ pub enum Request {
     },
 }
 
-/// How a connection ended without a farewell.
+/// How a connection ended unexpectedly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
@@ -171,12 +171,6 @@ pub enum Reply {
     },
 }
 
-impl Reply {
-    pub(super) fn ends_connection(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Bye | Self::Status(_))
-    }
-}
-
 /// What a job was given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
@@ -217,7 +211,7 @@ pub enum Route {
 /// The end of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stop {
-    /// The last call that can still finish. Unknown when a rank went without a farewell.
+    /// The last call that can still finish. Unknown when a rank went unexpectedly.
     pub last_call: Option<u64>,
     /// What later calls fail with.
     pub failure: Failure,

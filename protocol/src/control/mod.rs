@@ -5,16 +5,22 @@
 //! state machine and differs only in how it installs a job. Times count from any fixed start.
 
 mod admission;
+mod cancel;
+mod conflicts;
 pub(crate) mod explain;
 mod extended;
 mod frame;
+mod instances;
 mod job;
 mod leaf;
 mod links;
 mod memory;
 mod message;
+mod report;
 mod root;
 mod status;
+mod terms;
+mod timeouts;
 mod tree;
 
 use std::net::SocketAddrV4;
@@ -37,6 +43,7 @@ pub use self::status::{
     Counters, JobReport, JobState, JobStatus, RankStatus, Report, Status, SwitchStatus,
 };
 use crate::JobId;
+use crate::failure::{ErrorKind, Failure};
 use crate::job::{Capacity, JobEntry};
 use crate::wire::VERSION;
 
@@ -88,9 +95,9 @@ impl Controller {
     }
 
     fn step(&mut self, now: Duration, step: impl FnOnce(&mut Role, &mut Links)) {
-        let stopped_for = self.links.advance(now);
+        let gap = self.links.advance(now);
         if let Role::Leaf(leaf) = &mut self.role {
-            leaf.heard += stopped_for;
+            leaf.liveness.advance(gap);
         }
         step(&mut self.role, &mut self.links);
         while let Some(event) = self.links.events.pop_front() {
@@ -99,6 +106,36 @@ impl Controller {
                 Role::Leaf(leaf) => leaf.handle(event, &mut self.links),
             }
         }
+        if let Role::Leaf(leaf) = &mut self.role {
+            leaf.liveness.set_timing(self.links.uplink_timing(), self.links.now);
+        }
+    }
+
+    /// Lets a [`Cancel`] with this digest end any job. Only a root decides that.
+    pub fn set_admin_key(&mut self, digest: String) {
+        if let Role::Root(root) = &mut self.role {
+            root.admin_key = Some(digest);
+        }
+    }
+
+    /// Limits the jobs in which one host may have ranks. Only a root decides that.
+    pub fn set_jobs_per_host(&mut self, jobs: usize) {
+        if let Role::Root(root) = &mut self.role {
+            root.jobs_per_host = jobs;
+        }
+    }
+
+    /// The switch is about to exit: tells every rank and switch why, and takes no more. `fate`
+    /// follows the switch's name, as in `was stopped by SIGTERM`.
+    pub fn shut_down(&mut self, now: Duration, fate: &str) {
+        let failure = |name| Failure::new(ErrorKind::SwitchLost, format!("switch {name:?} {fate}"));
+        self.step(now, |role, links| match role {
+            Role::Root(root) => links.shut_down(failure(root.switches[&Vec::new()].name.clone())),
+            Role::Leaf(leaf) => {
+                leaf.announce(fate, links);
+                leaf.detach(failure(leaf.name.clone()), links);
+            }
+        });
     }
 
     /// A connection from `peer` was accepted.
@@ -167,7 +204,7 @@ impl Controller {
             Role::Root(root) => {
                 root.switches.entry(Vec::new()).and_modify(|switch| switch.counters = counters);
                 for path in std::mem::take(&mut root.askers) {
-                    links.deliver(&path, Reply::Status(root.status()));
+                    links.deliver(&path, FromController::Status(root.report()));
                 }
             }
             Role::Leaf(leaf) if leaf.beat_is_due(links.now) => leaf.beat(counters, links),
@@ -178,7 +215,7 @@ impl Controller {
     /// The whole tree's state. Only a root knows it.
     pub fn status(&self) -> Option<Status> {
         match &self.role {
-            Role::Root(root) => Some(root.status()),
+            Role::Root(root) => Some(root.report().into()),
             Role::Leaf(_) => None,
         }
     }

@@ -4,90 +4,110 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use super::admission::{Held, Verdict};
+use super::conflicts::{Held, Rejection};
 use super::explain;
+use super::extended::ToController;
+use super::instances::Instances;
 use super::job::{Job, Member};
 use super::links::{Event, Links};
-use super::message::{Attach, Connection, Loss, Path, Progress, Reply, Request, Stop};
-use super::status::{JobState, JobStatus, RankStatus, Status, SwitchStatus};
-use super::tree::{Switch, Switches, above};
-use crate::failure::{ErrorKind, Failure, name_ranks};
+use super::message::{Attach, Connection, Path, Reply, Request, Stop};
+use super::tree::{Switch, Switches, above, host_of};
+use crate::failure::{ErrorKind, Failure, name_ranks, printable};
 use crate::hash::mix;
 use crate::job::Capacity;
-use crate::limits::{MAX_NAME_BYTES, MAX_SWITCHES, MAX_TREE_DEPTH};
+use crate::limits::{MAX_JOBS, MAX_NAME_BYTES, MAX_SWITCHES, MAX_TREE_DEPTH};
 use crate::{Epoch, JobId, Rank};
 
 pub struct Root {
     pub switches: Switches,
     pub jobs: BTreeMap<JobId, Job>,
     /// Which rank is at the end of each path.
-    pub seats: BTreeMap<Path, (JobId, Rank)>,
+    pub ranks: BTreeMap<Path, (JobId, Rank)>,
     pub held: Vec<Held>,
-    pub verdicts: Vec<Verdict>,
+    pub rejections: Vec<Rejection>,
+    pub instances: Instances,
     /// Who waits for a status.
     pub askers: BTreeSet<Path>,
+    pub memory_was_freed: bool,
+    pub admin_key: Option<String>,
+    pub jobs_per_host: usize,
     seed: u64,
 }
 
 impl Root {
     pub fn new(name: &str, capacity: Capacity, seed: u64) -> Self {
         Self {
-            switches: [(Path::new(), Switch::new(name.into(), capacity, None))].into(),
+            switches: [(Path::new(), Switch::new(name, capacity, None))].into(),
             jobs: BTreeMap::new(),
-            seats: BTreeMap::new(),
+            ranks: BTreeMap::new(),
             held: Vec::new(),
-            verdicts: Vec::new(),
+            rejections: Vec::new(),
+            instances: Instances::default(),
             askers: BTreeSet::new(),
+            memory_was_freed: false,
+            admin_key: None,
+            jobs_per_host: MAX_JOBS,
             seed,
         }
     }
 
-    pub fn next_epoch(&mut self) -> Epoch {
+    /// Only half of each word is given out, since all of one would give the seed away.
+    fn draw(&mut self) -> u32 {
         self.seed = self.seed.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        Epoch((mix(self.seed) >> 32) as u32)
+        (mix(self.seed) >> 32) as u32
+    }
+
+    pub fn next_epoch(&mut self) -> Epoch {
+        Epoch(self.draw())
+    }
+
+    pub fn next_instance(&mut self) -> u64 {
+        u64::from(self.draw()) << 32 | u64::from(self.draw())
     }
 
     pub fn handle(&mut self, event: Event, links: &mut Links) {
         match event {
             Event::Said { path, from, request } => self.hear(path, from, request, links),
-            Event::Lost { path, how } => self.lose(&path, how, links),
+            Event::Lost { path, how, timeout } => {
+                self.lose(&path, &explain::fate(how, timeout), links);
+            }
         }
     }
 
-    fn hear(&mut self, path: Path, from: SocketAddrV4, request: Request, links: &mut Links) {
-        if let Some(&(id, rank)) = self.seats.get(&path) {
-            return self.hear_rank(id, rank, request, links);
-        }
-        if let Some(switch) = self.switches.get_mut(&path) {
-            if let Request::Counters(counters) = request {
-                switch.counters = counters;
+    fn hear(&mut self, path: Path, from: SocketAddrV4, request: ToController, links: &mut Links) {
+        use ToController::Released;
+        match (request, self.ranks.get(&path), self.switches.get_mut(&path)) {
+            (Released(request), Some(&(id, rank)), _) => self.hear_rank(id, rank, request, links),
+            (Released(Request::Counters(counters)), _, Some(leaf)) => leaf.counters = counters,
+            (Released(Request::Leave { failure: Some(failure), .. }), _, Some(_)) => {
+                self.lose(&path, &printable(&failure.message), links);
             }
-            return;
-        }
-        match request {
-            Request::Join(join) if !self.held.iter().any(|it| it.member.path == path) => {
-                let (progress, heard) = (Progress::default(), links.now);
-                self.join(Member { path, from, join, progress, heard }, links);
+            (_, Some(_), _) | (_, _, Some(_)) => {}
+            (Released(Request::Leave { .. }), ..) => links.deliver(&path, Reply::Bye),
+            _ if self.held.iter().any(|it| it.member.path == path) => {}
+            (ToController::Join(introduction), ..) => {
+                let host = host_of(&self.switches, &path, *from.ip());
+                self.join(Member::new(introduction, path, from, host, links.now), links);
             }
-            Request::Attach(attach) => self.attach(path, from, attach, links),
-            Request::Status { .. } => {
-                self.askers.insert(path);
-            }
-            Request::Leave { .. } => links.deliver(&path, Reply::Bye),
+            (ToController::Cancel { cancel, .. }, ..) => self.cancel(&path, from, &cancel, links),
+            (Released(Request::Attach(attach)), ..) => self.attach(path, from, attach, links),
+            (Released(Request::Status { .. }), ..) => drop(self.askers.insert(path)),
             _ => {}
         }
     }
 
     fn hear_rank(&mut self, id: JobId, rank: Rank, request: Request, links: &mut Links) {
-        let job = self.jobs.get_mut(&id).expect("a seat is in a job");
-        let member = job.members.get_mut(&rank).expect("a seat is a member's");
+        let job = self.jobs.get_mut(&id).expect("a rank's job exists");
+        let member = job.members.get_mut(&rank).expect("a rank is a member of its job");
         member.heard = links.now;
         let path = member.path.clone();
         match request {
             Request::Progress(progress) => {
                 member.progress = progress;
-                if job.is_forming() || progress.started > progress.finished {
-                    let number = if job.is_forming() { 0 } else { progress.finished + 1 };
+                if job.is_forming() {
+                    links.deliver(&path, self.waiting_to_form(id));
+                } else if progress.started > progress.finished {
+                    let number = progress.finished + 1;
                     links.deliver(&path, Reply::Waiting { number, late: job.late_for(number) });
                 }
             }
@@ -95,8 +115,9 @@ impl Root {
                 job.report_mismatch(rank, number, call, links);
             }
             Request::Leave { finished, failure } => {
-                let failure = failure.unwrap_or_else(|| explain::early_exit(rank, finished));
-                self.unseat(&path, Stop { last_call: Some(finished), failure }, links);
+                let failure =
+                    failure.map_or_else(|| explain::early_exit(rank, finished), Failure::printable);
+                self.remove_rank(&path, Stop { last_call: Some(finished), failure }, links);
                 links.deliver(&path, Reply::Bye);
                 self.admit(links);
             }
@@ -111,67 +132,79 @@ impl Root {
             || self.switches.len() >= MAX_SWITCHES
             || !self.switches.contains_key(above(&path))
         {
-            let message = format!(
+            let reason = format!(
                 "a tree has at most {MAX_SWITCHES} switches, {MAX_TREE_DEPTH} levels below its \
                  root, and names of {MAX_NAME_BYTES} bytes"
             );
-            return links.deliver(&path, Reply::Refused(Failure::new(ErrorKind::Refused, message)));
+            return links.refuse(&path, reason);
         }
         if udp.ip().is_unspecified() {
             udp.set_ip(*from.ip());
         }
         links.deliver(&path, Reply::Attached);
-        self.switches.insert(path, Switch::new(name, capacity, Some((udp, parent))));
+        self.switches.insert(path, Switch::new(&name, capacity, Some((udp, parent))));
     }
 
     /// Forgets whatever was at the end of `path`: a rank, or a leaf and everything under it.
-    fn lose(&mut self, path: &[Connection], how: Loss, links: &mut Links) {
+    /// `fate` follows its name in the words for the other ranks.
+    fn lose(&mut self, path: &[Connection], fate: &str, links: &mut Links) {
         self.held.retain(|it| !it.member.path.starts_with(path));
         self.askers.retain(|it| !it.starts_with(path));
-        let lost_seats = self.seats.iter().filter(|(seat, _)| seat.starts_with(path));
-        let lost_seats: Vec<_> = lost_seats.map(|(seat, &who)| (seat.clone(), who)).collect();
-        for (seat, (id, rank)) in &lost_seats {
+        let lost = self.ranks.iter().filter(|(to_rank, _)| to_rank.starts_with(path));
+        let lost: Vec<_> = lost.map(|(to_rank, &who)| (to_rank.clone(), who)).collect();
+        for (to_rank, (id, rank)) in &lost {
             let Some(member) = self.jobs.get(id).and_then(|job| job.members.get(rank)) else {
                 continue;
             };
             let failure = match self.switches.get(path) {
-                None => explain::lost_rank(member, how),
+                None => explain::lost_rank(member, fate),
                 Some(leaf) => {
-                    let behind = lost_seats.iter().filter(|(_, who)| who.0 == *id);
+                    let behind = lost.iter().filter(|(_, who)| who.0 == *id);
                     let behind = name_ranks(behind.map(|(_, who)| who.1));
-                    let (name, fate) = (&leaf.name, explain::fate(how));
-                    let message = format!("switch {name:?}, which serves {behind}, {fate}");
+                    let message = format!("switch {:?}, which serves {behind}, {fate}", leaf.name);
                     Failure::new(ErrorKind::SwitchLost, message)
                 }
             };
-            self.unseat(seat, Stop { last_call: None, failure }, links);
+            self.remove_rank(to_rank, Stop { last_call: None, failure }, links);
         }
         self.switches.retain(|below, _| !below.starts_with(path));
         self.admit(links);
     }
 
-    fn unseat(&mut self, path: &[Connection], stop: Stop, links: &mut Links) {
-        let Some((id, rank)) = self.seats.remove(path) else { return };
-        let job = self.jobs.get_mut(&id).expect("a seat is in a job");
+    fn remove_rank(&mut self, path: &[Connection], stop: Stop, links: &mut Links) {
+        let Some((id, rank)) = self.ranks.remove(path) else { return };
+        let job = self.jobs.get_mut(&id).expect("a rank's job exists");
         job.members.remove(&rank);
-        let Some(holding) = &job.holding else {
-            let has_heir = self.held.iter().any(|it| it.rivals(job) && it.member.join.rank == rank);
-            if !has_heir || job.members.is_empty() {
-                self.disband(id, &stop.failure, links);
-            }
-            return;
-        };
-        // The slots stay until the last rank goes: the others may still need results from them.
-        if !job.members.is_empty() {
-            return job.stop(stop, links);
+        let is_replaced = |it: &Held| it.rivals(job) && it.member.join.rank == rank;
+        if job.members.is_empty() {
+            self.abort(id, &stop.failure, links);
+        } else if !job.is_forming() {
+            // The slots stay until the last rank goes: the others may still need results from them.
+            job.stop(stop, links);
+        } else if !job.is_resumed && !self.held.iter().any(is_replaced) {
+            // Ranks that resume watch each other, and one whose connection broke will try again.
+            self.abort(id, &stop.failure, links);
         }
-        for path in &holding.switches {
+    }
+
+    /// Ends a job at once: refuses the ranks that are left, and frees its row and slots.
+    pub(super) fn abort(&mut self, id: JobId, failure: &Failure, links: &mut Links) {
+        let Some(job) = self.jobs.remove(&id) else { return };
+        // Rank 0 hears last: it may host this controller, and exit on the news.
+        for member in job.members.values().rev() {
+            self.ranks.remove(&member.path);
+            links.deliver(&member.path, Reply::Refused(failure.clone()));
+        }
+        for path in job.pool.iter().flat_map(|it| &it.switches) {
             if let Some(switch) = self.switches.get_mut(path) {
                 switch.memory.release(id);
                 links.deliver(path, Reply::Remove(id));
+                self.memory_was_freed = true;
             }
         }
-        self.jobs.remove(&id);
+        if !job.is_forming() {
+            self.instances.end(job.instance, |it| self.jobs.values().any(|job| job.instance == it));
+        }
     }
 
     pub fn tick(&mut self, links: &mut Links) {
@@ -181,55 +214,6 @@ impl Root {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.jobs.values().filter_map(Job::deadline).chain(self.admission_deadline()).min()
-    }
-
-    pub fn status(&self) -> Status {
-        let index = |path: &[Connection]| self.switches.keys().position(|it| it == path);
-        let switches = self.switches.iter().map(|(path, switch)| SwitchStatus {
-            name: switch.name.clone(),
-            parent: index(above(path)).filter(|_| !path.is_empty()),
-            memory: switch.capacity.memory,
-            memory_used: switch.memory.used(),
-            counters: switch.counters.clone(),
-        });
-        let jobs = self.jobs.iter().map(|(id, job)| {
-            let ranks = job.members.iter().map(|(&rank, member)| RankStatus {
-                rank,
-                address: *member.from.ip(),
-                pid: member.join.pid,
-                switch: index(above(&member.path)).unwrap_or(0),
-                started: member.progress.started,
-                finished: member.progress.finished,
-                call: member.progress.call,
-            });
-            let in_calls =
-                job.members.values().map(|it| it.progress).filter(|it| it.call.is_some());
-            let furthest_call = in_calls.map(|it| it.finished.saturating_add(1)).max();
-            let holding = job.holding.as_ref();
-            let on_switch = holding.filter(|it| !it.switches.is_empty());
-            JobStatus {
-                name: job.name.clone(),
-                id: id.0,
-                state: match (job.is_forming(), job.is_ending()) {
-                    (true, _) => JobState::Forming,
-                    (false, false) => JobState::Running,
-                    (false, true) => JobState::Ending,
-                },
-                world_size: job.world_size,
-                algorithm: holding.map(|it| it.algorithm),
-                slots: on_switch.map_or(0, |it| it.slots),
-                lanes: on_switch.map_or(0, |it| it.lanes),
-                tree: holding
-                    .iter()
-                    .flat_map(|it| &it.switches)
-                    .filter_map(|it| index(it))
-                    .collect(),
-                ranks: ranks.collect(),
-                waiting_for: job.late_for(furthest_call.unwrap_or(0)),
-            }
-        });
-        let version = env!("CARGO_PKG_VERSION").into();
-        Status { version, switches: switches.collect(), jobs: jobs.collect() }
+        self.jobs.values().filter_map(Job::deadline).chain(self.conflict_deadline()).min()
     }
 }

@@ -1,12 +1,13 @@
 //! The switches under one controller, and the planning of a job's share of them.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::job::Member;
 use super::memory::Memory;
 use super::message::{Connection, Path};
 use super::status::Counters;
+use crate::failure::printable;
 use crate::job::{Capacity, JobEntry, Uplink, slot_bytes};
 use crate::limits::{MAX_LANES, MAX_SENDERS, MAX_SLOTS, MIN_LANES, MIN_SLOTS};
 use crate::{Epoch, JobId, Rank, Round, Sender};
@@ -22,11 +23,11 @@ pub struct Switch {
 
 impl Switch {
     pub fn new(
-        name: String,
+        name: &str,
         capacity: Capacity,
         uplink: Option<(SocketAddrV4, SocketAddrV4)>,
     ) -> Self {
-        let memory = Memory::new(capacity.memory);
+        let (name, memory) = (printable(name).into(), Memory::new(capacity.memory));
         Self { name, capacity, memory, counters: Counters::default(), uplink }
     }
 }
@@ -39,6 +40,34 @@ pub fn above(path: &[Connection]) -> &[Connection] {
     &path[..path.len().saturating_sub(1)]
 }
 
+/// The address and the parent's address of each leaf on the way to the end of `path`, top first.
+fn uplinks<'a>(
+    switches: &'a Switches,
+    path: &'a [Connection],
+) -> impl DoubleEndedIterator<Item = (SocketAddrV4, SocketAddrV4)> + 'a {
+    (1..path.len()).filter_map(|depth| switches.get(&path[..depth])?.uplink)
+}
+
+/// The host of whoever speaks from `from` at the end of `path`. A process that came over loopback
+/// is on its switch's host; the result is loopback only for the root's.
+pub fn host_of(switches: &Switches, path: &[Connection], from: Ipv4Addr) -> Ipv4Addr {
+    let leaves = uplinks(switches, path).rev().map(|(own, _)| *own.ip());
+    [from].into_iter().chain(leaves).find(|it| !it.is_loopback()).unwrap_or(from)
+}
+
+/// Where `rank` reaches the port on which `peer` takes other ranks.
+pub fn peer_address(switches: &Switches, rank: &Member, peer: &Member) -> SocketAddrV4 {
+    let ip = if rank.host == peer.host && rank.from.ip().is_loopback() {
+        // The peer may listen on loopback alone.
+        *peer.from.ip()
+    } else {
+        // A rank with no leaf above it knows the root's host itself.
+        let root = uplinks(switches, &rank.path).map(|(_, parent)| *parent.ip());
+        [peer.host].into_iter().chain(root).find(|it| !it.is_loopback()).unwrap_or(peer.host)
+    };
+    SocketAddrV4::new(ip, peer.join.ring_port)
+}
+
 /// A job's place on the switches.
 pub struct Plan {
     pub slots: usize,
@@ -46,6 +75,8 @@ pub struct Plan {
     /// A row for each switch, parents first.
     pub entries: Vec<(Path, JobEntry)>,
     pub senders: BTreeMap<Rank, Sender>,
+    /// Says so if other jobs have left it far fewer slots than it could use.
+    pub shortage: Option<String>,
 }
 
 /// One switch's part in a plan.
@@ -63,11 +94,14 @@ impl Node {
 }
 
 /// Reserves slots on the smallest tree that joins the members, or says why there is no room.
+/// Only a job that `insists` takes less than half of what it would get on empty switches: a small
+/// pool is slower than no switch.
 pub fn plan(
     switches: &mut Switches,
     job: JobId,
     epoch: Epoch,
     members: &BTreeMap<Rank, Member>,
+    insists: bool,
 ) -> Result<Plan, String> {
     let (nodes, senders) = span(switches, members);
     let on_tree = || nodes.keys().map(|path| &switches[path]);
@@ -82,19 +116,31 @@ pub fn plan(
         }
     }
     let lanes = choose_lanes(on_tree(), members)?;
-    let mut slots = members.values().map(|it| it.join.slots).fold(MAX_SLOTS, usize::min);
-    for switch in on_tree() {
-        slots = slots.min(switch.capacity.max_slots).min(switch.memory.offer(lanes));
-        if slots < MIN_SLOTS {
-            return Err(format!(
-                "switch {:?} has no room: a job needs at least {} bytes, and {} of its {} are \
-                 free; wait for a job to end, or raise --switch-memory",
-                switch.name,
-                MIN_SLOTS * slot_bytes(lanes),
-                switch.capacity.memory - switch.memory.used(),
-                switch.capacity.memory,
-            ));
-        }
+    let asked = members.values().map(|it| it.join.slots).fold(MAX_SLOTS, usize::min);
+    let when_empty =
+        |it: &Switch| it.capacity.max_slots.min(Memory::new(it.capacity.memory).offer(lanes));
+    let wanted = on_tree().map(when_empty).fold(asked, usize::min);
+    let offer = |it: &Switch| it.capacity.max_slots.min(it.memory.offer(lanes));
+    let fullest = on_tree().min_by_key(|it| offer(it)).expect("a job has a rank");
+    let (name, slots) = (&fullest.name, wanted.min(offer(fullest)));
+    let remedy = "wait for a job to end, or raise --switch-memory";
+    if slots < MIN_SLOTS {
+        return Err(format!(
+            "switch {name:?} has no room: a job needs at least {} bytes, and {} of its {} are \
+             free; {remedy}",
+            MIN_SLOTS * slot_bytes(lanes),
+            fullest.capacity.memory - fullest.memory.used(),
+            fullest.capacity.memory,
+        ));
+    }
+    let shortage = (2 * slots < wanted).then(|| {
+        format!(
+            "switch {name:?} is nearly full: it has room for only {slots} of the {wanted} slots \
+             that this job needs to run at full speed; {remedy}"
+        )
+    });
+    if let (Some(reason), false) = (&shortage, insists) {
+        return Err(reason.clone());
     }
     let mut entries = Vec::new();
     for (path, Node { senders, parent }) in nodes {
@@ -106,7 +152,7 @@ pub fn plan(
             JobEntry { job, epoch, base, slots, lanes, first_round, senders, parent },
         ));
     }
-    Ok(Plan { slots, lanes, entries, senders })
+    Ok(Plan { slots, lanes, entries, senders, shortage })
 }
 
 /// The switches from the members up to the lowest one that all of them are under.
