@@ -9,10 +9,14 @@ use crate::topology::{RANK_INTERFACE, Topology};
 
 /// Names the rack that a process is in.
 pub const RACK: &str = "SWITCHSUM_RACK";
-const RANK_VARIABLES: [&str; 8] = [
+/// For a command on a switch's host: the switch's process.
+pub const SWITCH_PID: &str = "SWITCHSUM_SWITCH_PID";
+const RANK_VARIABLES: [&str; 10] = [
     "RANK",
     "WORLD_SIZE",
     "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "NODE_RANK",
     "MASTER_ADDR",
     "MASTER_PORT",
     "GLOO_SOCKET_IFNAME",
@@ -22,10 +26,10 @@ const RANK_VARIABLES: [&str; 8] = [
 /// PyTorch's default. Nothing else listens in a new namespace.
 const MASTER_PORT: u16 = 29500;
 
-/// The caller's environment, without what `run` sets for a rank.
+/// The caller's environment, without what a rack sets for one rank or host.
 pub fn inherited() -> Vec<(OsString, OsString)> {
     std::env::vars_os()
-        .filter(|(name, _)| !RANK_VARIABLES.iter().any(|variable| name == variable))
+        .filter(|(name, _)| name != SWITCH_PID && !RANK_VARIABLES.iter().any(|it| name == it))
         .collect()
 }
 
@@ -46,7 +50,7 @@ impl<'a> RankVariables<'a> {
         job: String,
     ) -> io::Result<Self> {
         let master = if isolated {
-            (topology.ranks()[0].address, MASTER_PORT).into()
+            (topology.host_of(0).address, MASTER_PORT).into()
         } else {
             free_port_pair()?
         };
@@ -54,21 +58,23 @@ impl<'a> RankVariables<'a> {
     }
 
     pub fn of(&self, rank: usize) -> impl Iterator<Item = (OsString, OsString)> {
-        let ranks = self.topology.ranks();
-        let (local_rank, interface) =
-            if self.isolated { (0, RANK_INTERFACE) } else { (rank, "lo") };
+        let (ranks, host) = (self.topology.ranks(), self.topology.host_of(rank));
+        // On loopback all ranks share the caller's host.
+        let (node, local, interface) = match self.isolated {
+            true => (self.topology.node_of(rank), host.ranks.clone(), RANK_INTERFACE),
+            false => (0, 0..ranks, "lo"),
+        };
         let values: [_; RANK_VARIABLES.len()] = [
             Some(rank.to_string()),
-            Some(ranks.len().to_string()),
-            Some(local_rank.to_string()),
+            Some(ranks.to_string()),
+            Some((rank - local.start).to_string()),
+            Some(local.len().to_string()),
+            Some(node.to_string()),
             Some(self.master.ip().to_string()),
             Some(self.master.port().to_string()),
             Some(interface.to_owned()),
             Some(self.job.clone()),
-            ranks[rank]
-                .parent
-                .and_then(|leaf| self.switches[leaf])
-                .map(|address| address.to_string()),
+            host.parent.and_then(|leaf| self.switches[leaf]).map(|address| address.to_string()),
         ];
         RANK_VARIABLES
             .into_iter()

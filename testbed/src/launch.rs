@@ -1,18 +1,23 @@
 //! Runs one command on every rank of a rack, and watches over it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::mpsc::RecvTimeoutError;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rustix::process::Signal;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, sleep_until};
+
+use crate::channel::Sender;
+use crate::ending::{Ending, Exits};
 use crate::environment::{self, RankVariables};
 use crate::error::{Context, Error, Result};
 use crate::message::{Event, Exit, Order, Program};
-use crate::rack::{Rack, Wake};
-use crate::signals;
+use crate::rack::{Init, Rack};
+use crate::signals::{Caught, Signals};
 
 /// How long ranks may go on after one has failed, or after Ctrl-C: time to say what they saw.
 const GRACE: Duration = Duration::from_secs(3);
@@ -24,12 +29,14 @@ pub struct Launch {
     pub command: Vec<OsString>,
     /// Variables to set, over the caller's and the rack's own.
     pub variables: Vec<(OsString, OsString)>,
+    /// Whether to leave the other ranks running when one fails.
+    pub keep_going: bool,
 }
 
 impl Launch {
     /// Runs `command` with the caller's variables and output. Rank 0 has the caller's input.
     pub fn new(command: Vec<OsString>) -> Self {
-        Self { command, variables: Vec::new() }
+        Self { command, variables: Vec::new(), keep_going: false }
     }
 }
 
@@ -41,13 +48,27 @@ pub enum Notice {
     SwitchEnded(String, Exit),
     /// These ranks are being killed, because they outstayed a failure or an interrupt.
     Killing(Vec<usize>),
+    /// The switch on this host is ready again.
+    SwitchRestarted(String),
+    /// The switch on this host will not be started again, for this reason.
+    SwitchAbandoned(String, String),
+    /// This rank failed, and under [`Launch::keep_going`] the others are left running.
+    RankFailed(usize, Exit),
 }
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let switch = |host: &str| match host {
+            "switch" => "the switch".into(),
+            host => format!("the switch {host}"),
+        };
         match self {
-            Self::SwitchEnded(host, exit) if host == "switch" => write!(f, "the switch {exit}"),
-            Self::SwitchEnded(host, exit) => write!(f, "the switch {host} {exit}"),
+            Self::SwitchEnded(host, exit) => write!(f, "{} {exit}", switch(host)),
+            Self::SwitchRestarted(host) => write!(f, "{} was restarted", switch(host)),
+            Self::SwitchAbandoned(host, why) => {
+                write!(f, "{} will not be restarted: {why}", switch(host))
+            }
+            Self::RankFailed(rank, exit) => write!(f, "rank {rank} {exit}; the others go on"),
             Self::Killing(ranks) => {
                 let list: Vec<_> = ranks.iter().map(usize::to_string).collect();
                 write!(f, "killing the ranks that still run: {}", list.join(", "))
@@ -56,109 +77,147 @@ impl fmt::Display for Notice {
     }
 }
 
-/// How a launch ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ending {
-    /// Every rank exited with status 0.
-    Success,
-    /// This rank was the first to fail.
-    Failed(usize, Exit),
-    /// The caller got this signal, and passed it on.
-    Interrupted(i32),
-}
-
-impl Ending {
-    /// The status for the caller to exit with.
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Success => 0,
-            Self::Failed(_, exit) => exit.code(),
-            Self::Interrupted(signal) => Exit::Signal(signal).code(),
-        }
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Success => write!(f, "every rank succeeded"),
-            Self::Failed(rank, exit) => write!(f, "rank {rank} failed first: it {exit}"),
-            Self::Interrupted(_) => write!(f, "interrupted"),
-        }
-    }
-}
-
 impl Rack {
     /// Runs a command once for each rank, and waits for all of them.
     ///
     /// From here on the process catches SIGINT and SIGTERM, and passes them on to ranks that run.
+    /// Until this returns, Ctrl-Z stops the whole rack with the process.
     /// After an error, ranks may still run until the rack is dropped.
     pub fn run(&mut self, launch: Launch, notify: impl FnMut(Notice)) -> Result<Ending> {
-        let waker = self.wakes.0.clone();
-        let _forwarding = signals::forward(move |signal| drop(waker.send(Wake::Signal(signal))))?;
-        self.start_ranks(launch)?;
-        self.watch_ranks(notify)
-    }
-
-    fn start_ranks(&self, launch: Launch) -> Result<()> {
         let job = format!("rack-{}", self.id());
         let variables =
             RankVariables::new(&self.topology, &self.switches, self.fallback().is_none(), job)
                 .to("find a free port on loopback")?;
+        let (notices, received) = std::sync::mpsc::channel();
+        let watch = Watch {
+            init: &self.init,
+            orders: &self.orders,
+            events: &mut self.events,
+            deferred: VecDeque::new(),
+            notices,
+            running: (0..self.topology.ranks()).collect(),
+        };
+        let work = async {
+            let signals = Signals::catch()?;
+            watch.start_ranks(&launch, &variables).await?;
+            watch.until_all_end(signals, launch.keep_going).await
+        };
+        self.event_loop.block_on_while(work, || received.into_iter().for_each(notify))
+    }
+}
+
+/// The owner's view of one launch.
+struct Watch<'a> {
+    init: &'a Init,
+    orders: &'a Sender,
+    events: &'a mut UnboundedReceiver<Event>,
+    /// Events that came while the rack was being stopped.
+    deferred: VecDeque<Event>,
+    notices: std::sync::mpsc::Sender<Notice>,
+    running: BTreeSet<usize>,
+}
+
+impl Watch<'_> {
+    async fn start_ranks(&self, launch: &Launch, variables: &RankVariables<'_>) -> Result<()> {
         let null = File::open("/dev/null").to("open /dev/null")?;
         let (stdin, stdout, stderr) = (std::io::stdin(), std::io::stdout(), std::io::stderr());
-        for rank in 0..self.topology.ranks().len() {
+        for &rank in &self.running {
             let mut environment = environment::inherited();
             environment.extend(variables.of(rank).chain(launch.variables.iter().cloned()));
             let program =
                 Program { arguments: launch.command.clone(), environment, directory: None };
             let input = if rank == 0 { stdin.as_fd() } else { null.as_fd() };
-            let order = Order::StartRank(rank, program);
-            self.init
-                .lifeline
-                .send(&order, &[input, stdout.as_fd(), stderr.as_fd()])
-                .to(format_args!("start rank {rank}"))?;
+            let streams = [input, stdout.as_fd(), stderr.as_fd()];
+            let sent = self.orders.send(&Order::StartRank(rank, program), &streams).await;
+            sent.to(format_args!("start rank {rank}"))?;
         }
         Ok(())
     }
 
-    fn watch_ranks(&self, mut notify: impl FnMut(Notice)) -> Result<Ending> {
-        let signal_ranks = |signal| {
-            self.init.lifeline.send(&Order::SignalRanks(signal), &[]).map_err(|_| Error::Ended)
-        };
-        let mut running: BTreeSet<usize> = (0..self.topology.ranks().len()).collect();
-        let mut ending = Ending::Success;
-        let mut kill_at: Option<Instant> = None;
-        while !running.is_empty() {
-            let patience =
-                kill_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-            match self.wakes.1.recv_timeout(patience) {
-                Ok(Wake::Event(Event::RankEnded(rank, exit))) => {
-                    running.remove(&rank);
-                    if exit != Exit::Status(0) && ending == Ending::Success {
-                        (ending, kill_at) =
-                            (Ending::Failed(rank, exit), Some(Instant::now() + GRACE));
+    async fn until_all_end(mut self, mut signals: Signals, keep_going: bool) -> Result<Ending> {
+        let mut exits = Exits::default();
+        // Once the ending is decided, ranks have only the grace period left.
+        let (mut decided, mut kill_at) = (None, None);
+        while !self.running.is_empty() {
+            let was_decided = decided.is_some();
+            tokio::select! {
+                biased;
+                // First, because rank 0 may get the terminal's Ctrl-C when we do, and exit at once.
+                caught = signals.next() => match caught {
+                    Caught::Stop(signal) => self.stop_until_continued(&mut signals, signal).await?,
+                    Caught::Interrupt(_) if was_decided => kill_at = Some(Instant::now()),
+                    Caught::Interrupt(signal) => {
+                        self.order(Order::SignalRanks(signal)).await?;
+                        decided = Some(Ending::Interrupted(signal));
                     }
-                }
-                Ok(Wake::Event(Event::RankNotStarted(why))) => return Err(Error::Failed(why)),
-                Ok(Wake::Event(Event::SwitchEnded(host, exit))) => {
-                    notify(Notice::SwitchEnded(host, exit))
-                }
-                Ok(Wake::Signal(signal)) if ending == Ending::Success => {
-                    signal_ranks(signal)?;
-                    (ending, kill_at) = (Ending::Interrupted(signal), Some(Instant::now() + GRACE));
-                }
-                Ok(Wake::Signal(_)) | Err(RecvTimeoutError::Timeout) => {
-                    notify(Notice::Killing(running.iter().copied().collect()));
-                    signal_ranks(libc::SIGKILL)?;
+                },
+                event = self.next_event() => if let Some((rank, exit)) = self.handle(event?)? {
+                    exits.record(rank, exit);
+                    if exit != Exit::Status(0) && !was_decided {
+                        if !keep_going {
+                            decided = Some(Ending::Failed(rank, exit));
+                        } else if !self.running.is_empty() {
+                            self.notify(Notice::RankFailed(rank, exit));
+                        }
+                    }
+                },
+                () = sleep_until(kill_at.unwrap_or_else(Instant::now)), if kill_at.is_some() => {
+                    self.notify(Notice::Killing(self.running.iter().copied().collect()));
+                    self.order(Order::SignalRanks(libc::SIGKILL)).await?;
                     kill_at = None;
                 }
-                Ok(Wake::InitEnded) | Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Error::Ended);
-                }
+            }
+            if decided.is_some() && !was_decided {
+                kill_at = Some(Instant::now() + GRACE);
             }
         }
-        Ok(ending)
+        Ok(decided.unwrap_or_else(|| exits.ending()))
+    }
+
+    async fn next_event(&mut self) -> Result<Event> {
+        match self.deferred.pop_front() {
+            Some(event) => Ok(event),
+            None => self.events.recv().await.ok_or(Error::Ended),
+        }
+    }
+
+    /// Returns the rank that ended, if that is the event.
+    fn handle(&mut self, event: Event) -> Result<Option<(usize, Exit)>> {
+        match event {
+            Event::RankEnded(rank, exit) => {
+                self.running.remove(&rank);
+                return Ok(Some((rank, exit)));
+            }
+            Event::RankNotStarted(why) => return Err(Error::Failed(why)),
+            Event::SwitchEnded(host, exit) => self.notify(Notice::SwitchEnded(host, exit)),
+            Event::SwitchRestarted(host) => self.notify(Notice::SwitchRestarted(host)),
+            Event::SwitchAbandoned(host, why) => self.notify(Notice::SwitchAbandoned(host, why)),
+            Event::Stopped => {}
+        }
+        Ok(None)
+    }
+
+    /// Stops switches and the init too, whose threads carry faulty links and bmv2's controller:
+    /// anything that ran on would take the others' silence for their death.
+    async fn stop_until_continued(&mut self, signals: &mut Signals, signal: i32) -> Result<()> {
+        self.order(Order::Stop(signal)).await?;
+        loop {
+            match self.events.recv().await.ok_or(Error::Ended)? {
+                Event::Stopped => break,
+                event => self.deferred.push_back(event),
+            }
+        }
+        self.init.signal(Signal::STOP);
+        signals.stop_until_continued(signal);
+        self.init.signal(Signal::CONT);
+        self.order(Order::Continue).await
+    }
+
+    async fn order(&self, order: Order) -> Result<()> {
+        self.orders.send(&order, &[]).await.map_err(|_| Error::Ended)
+    }
+
+    fn notify(&self, notice: Notice) {
+        let _ = self.notices.send(notice);
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! A [`Rack`] is a handle on one child process, the rack's *init*, which owns every namespace, link
 //! and process, and ends them all when the handle closes. Other processes of the same user reach it
-//! as a [`RunningRack`].
+//! as a [`RunningRack`]. Every call blocks, and none needs or minds an async runtime of the caller's.
 //!
 //! ```no_run
 //! use switchsum_testbed::{Launch, Rack, RackSpec};
@@ -16,10 +16,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod address;
 mod channel;
 pub mod conform;
+mod ending;
 mod environment;
 mod error;
+mod event_loop;
 mod init;
 mod kernel;
 mod launch;
@@ -34,9 +37,10 @@ mod spec;
 mod topology;
 mod units;
 
+pub use ending::Ending;
 pub use error::{Error, Result};
 pub use init::{INIT_COMMAND, init};
-pub use launch::{Ending, Launch, Notice};
+pub use launch::{Launch, Notice};
 pub use link::{BURST_BYTES, LinkCounters, LinkOptions, PerLink};
 pub use message::Exit;
 pub use rack::Rack;

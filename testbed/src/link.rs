@@ -1,15 +1,19 @@
 //! What a link does to its packets, and what it has carried.
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::relay::Faults;
+use crate::topology::Host;
 use crate::units::{Delay, Probability, Rate};
 
 /// What an idle shaped link passes at once: four offloaded frames. It is the same at every rate, so
 /// that no contender gets a longer head start.
 pub const BURST_BYTES: u32 = 256 << 10;
+/// Deep enough that a full window waits in the shaper and is not dropped by it.
+const DEFAULT_QUEUE_BYTES: usize = 16 << 20;
 
 /// A value for every link (`1gbit`), or for one rank's (`3=100mbit`).
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,10 +39,11 @@ impl<T: FromStr<Err = String>> FromStr for PerLink<T> {
     }
 }
 
-/// A rank's own value wins over the one for every link; among equals, the last.
-fn choose<T: Copy>(values: &[PerLink<T>], rank: Option<usize>) -> Option<T> {
-    let last_for = |rank| values.iter().rfind(|given| given.rank == rank);
-    last_for(rank).or_else(|| last_for(None)).map(|given| given.value)
+/// The value for the link of a host with these `ranks`, or with none for an uplink. A value for one
+/// of its ranks wins over the one for every link; among equals, the last.
+fn choose<T: Copy>(values: &[PerLink<T>], ranks: &Range<usize>) -> Option<T> {
+    let own = values.iter().rfind(|given| given.rank.is_some_and(|rank| ranks.contains(&rank)));
+    own.or_else(|| values.iter().rfind(|given| given.rank.is_none())).map(|given| given.value)
 }
 
 /// The shaping and faults of a rack's links. Each applies to both directions.
@@ -55,18 +60,26 @@ pub struct LinkOptions {
     pub duplicate: Vec<PerLink<Probability>>,
     /// The chance that a wire packet is overtaken.
     pub reorder: Vec<PerLink<Probability>>,
+    /// The bytes that may wait for a link that has a rate, if not 16 MiB.
+    #[serde(default)]
+    pub queue: Vec<PerLink<usize>>,
 }
 
 impl LinkOptions {
     /// The rate of a rank's link, or with `None` of an uplink.
     pub fn rate_of(&self, rank: Option<usize>) -> Option<Rate> {
-        choose(&self.rate, rank)
+        choose(&self.rate, &rank.map_or(0..0, |rank| rank..rank.saturating_add(1)))
     }
 
-    pub(crate) fn faults_of(&self, rank: Option<usize>) -> Faults {
-        let chance = |values| choose::<Probability>(values, rank).unwrap_or_default().0;
+    pub(crate) fn shaping_of(&self, host: &Host) -> Option<Shaping> {
+        let queue = choose(&self.queue, &host.ranks).unwrap_or(DEFAULT_QUEUE_BYTES);
+        choose(&self.rate, &host.ranks).map(|rate| Shaping { rate, queue: queue as u32 })
+    }
+
+    pub(crate) fn faults_of(&self, host: &Host) -> Faults {
+        let chance = |values| choose::<Probability>(values, &host.ranks).unwrap_or_default().0;
         Faults {
-            delay: choose(&self.delay, rank).unwrap_or_default().0,
+            delay: choose(&self.delay, &host.ranks).unwrap_or_default().0,
             loss: chance(&self.loss),
             duplicate: chance(&self.duplicate),
             reorder: chance(&self.reorder),
@@ -86,7 +99,15 @@ impl LinkOptions {
             .chain(of("--loss", &self.loss))
             .chain(of("--duplicate", &self.duplicate))
             .chain(of("--reorder", &self.reorder))
+            .chain(of("--queue", &self.queue))
     }
+}
+
+/// A link's token bucket, and the bytes that may wait for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Shaping {
+    pub rate: Rate,
+    pub queue: u32,
 }
 
 /// What one link has carried since its rack was built.
@@ -96,7 +117,7 @@ impl LinkOptions {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LinkCounters {
-    /// The host at the lower end: `rankN`, or `leafN` for an uplink.
+    /// The host at the lower end: `rankN` or `hostN`, or `leafN` for an uplink.
     pub host: String,
     /// Bytes that the host sent.
     pub bytes_up: u64,

@@ -27,6 +27,11 @@ impl Exit {
             Self::Signal(signal) => 128 | signal as u8,
         }
     }
+
+    /// Whether it was killed, or is a shell that reports its command killed by a standard signal.
+    pub(crate) fn is_by_signal(self) -> bool {
+        matches!(self, Self::Signal(_) | Self::Status(129..160))
+    }
 }
 
 impl fmt::Display for Exit {
@@ -57,6 +62,8 @@ pub struct Build {
     pub launcher: Vec<OsString>,
     /// Whether the init is in namespaces of its own. If not, all hosts are the caller's loopback.
     pub isolated: bool,
+    /// Whether the init is in its owner's process group, which rank 0 must join to read the terminal.
+    pub in_owners_group: bool,
     /// What bmv2 is to run, if that is the target.
     pub p4: Option<switchsum_p4::bmv2::Program>,
 }
@@ -68,6 +75,9 @@ pub type Built = Result<Vec<Option<SocketAddr>>, String>;
 pub enum Order {
     StartRank(usize, Program),
     SignalRanks(i32),
+    /// Stop every process of the rack, since the owner got this signal, and answer [`Event::Stopped`].
+    Stop(i32),
+    Continue,
     /// Answer the [`Request`] on the attached connection.
     Serve,
 }
@@ -77,6 +87,10 @@ pub enum Event {
     RankNotStarted(String),
     RankEnded(usize, Exit),
     SwitchEnded(String, Exit),
+    SwitchRestarted(String),
+    /// The switch on this host stays dead, for this reason.
+    SwitchAbandoned(String, String),
+    Stopped,
 }
 
 /// The one request of a connection. After `Exec`, the client may send signal numbers.

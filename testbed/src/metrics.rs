@@ -1,87 +1,67 @@
 //! Brings each switch's metrics endpoint out of its namespace, to the caller's own network.
 
 use std::io;
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use crate::address::ACCEPT_RETRY;
 use crate::error::{Context, Error, Result};
 use crate::message::Request;
 use crate::running::RunningRack;
 use crate::topology::Host;
 
-/// Scrapes served at once. More wait in the listener's queue.
-const THREADS: usize = 4;
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Connections passed on at once, over all switches. Each takes two of the usual 1024 open files.
+const CONNECTIONS: usize = 256;
+/// How long a connection may last.
+const DEADLINE: Duration = Duration::from_secs(30);
 
-/// Passes connections on to one switch, until it is dropped.
-pub struct Proxy {
-    switch: usize,
-    address: SocketAddr,
-    listener: Arc<TcpListener>,
+/// Passes connections on to each switch, from ports that count up from `first`'s, or with port 0
+/// from any. Returns those addresses, which serve for as long as the current runtime runs.
+pub async fn serve(
+    first: SocketAddr,
+    switches: &[Host],
+    rack: &RunningRack,
+) -> Result<Vec<SocketAddr>> {
+    let (mut addresses, permits) = (Vec::new(), Arc::new(Semaphore::new(CONNECTIONS)));
+    for (switch, host) in switches.iter().enumerate() {
+        let step = if first.port() == 0 { 0 } else { switch as u16 };
+        let port = first.port().checked_add(step).ok_or_else(|| {
+            Error::Invalid(format!(
+                "--metrics {first} leaves no port for {}: choose a lower one",
+                host.name
+            ))
+        })?;
+        let wanted = SocketAddr::new(first.ip(), port);
+        let action = format!("serve the metrics of {} on {wanted}", host.name);
+        let listener = TcpListener::bind(wanted).await.to(&action)?;
+        addresses.push(listener.local_addr().to(&action)?);
+        tokio::spawn(accept(listener, rack.clone(), switch, permits.clone()));
+    }
+    Ok(addresses)
 }
 
-impl Proxy {
-    /// One proxy for each switch, on ports that count up from `first`'s, or with port 0 on any.
-    pub fn bind_all(first: Option<SocketAddr>, switches: &[Host]) -> Result<Vec<Self>> {
-        let Some(first) = first else { return Ok(Vec::new()) };
-        let bind = |(switch, host): (usize, &Host)| {
-            let step = if first.port() == 0 { 0 } else { switch as u16 };
-            let port = first.port().checked_add(step).ok_or_else(|| {
-                Error::Invalid(format!(
-                    "--metrics {first} leaves no port for {}: choose a lower one",
-                    host.name
-                ))
-            })?;
-            let wanted = SocketAddr::new(first.ip(), port);
-            let action = format!("serve the metrics of {} on {wanted}", host.name);
-            let listener = TcpListener::bind(wanted).to(&action)?;
-            Ok(Self {
-                switch,
-                address: listener.local_addr().to(&action)?,
-                listener: Arc::new(listener),
-            })
+async fn accept(listener: TcpListener, rack: RunningRack, switch: usize, permits: Arc<Semaphore>) {
+    while let Ok(permit) = permits.clone().acquire_owned().await {
+        let Ok((client, _)) = listener.accept().await else {
+            sleep(ACCEPT_RETRY).await;
+            continue;
         };
-        switches.iter().enumerate().map(bind).collect()
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    pub fn serve(&self, rack: RunningRack) -> Result<()> {
-        for _ in 0..THREADS {
-            let (listener, rack, switch) = (self.listener.clone(), rack.clone(), self.switch);
-            let accept = move || {
-                for client in listener.incoming().map_while(io::Result::ok) {
-                    if let Ok(server) = rack.connect_inside(&Request::ConnectToMetrics { switch }) {
-                        splice(&client, &server);
-                    }
-                }
-            };
-            thread::Builder::new().spawn(accept).to("start a thread")?;
-        }
-        Ok(())
+        let rack = rack.clone();
+        tokio::spawn(async move {
+            let _ = timeout(DEADLINE, proxy(client, rack, switch)).await;
+            drop(permit);
+        });
     }
 }
 
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        // This ends the threads' `accept`.
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
-    }
-}
-
-fn splice(client: &TcpStream, server: &TcpStream) {
-    let copy = |mut from: &TcpStream, mut to: &TcpStream, then| {
-        let _ = from.set_read_timeout(Some(PATIENCE));
-        let _ = to.set_write_timeout(Some(PATIENCE));
-        let _ = io::copy(&mut from, &mut to);
-        let _ = to.shutdown(then);
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| copy(client, server, Shutdown::Write));
-        copy(server, client, Shutdown::Both);
-    });
+async fn proxy(mut client: TcpStream, rack: RunningRack, switch: usize) -> io::Result<()> {
+    let server = rack.socket(&Request::ConnectToMetrics { switch }).await;
+    let server = std::net::TcpStream::from(server.map_err(io::Error::other)?);
+    server.set_nonblocking(true)?;
+    tokio::io::copy_bidirectional(&mut client, &mut TcpStream::from_std(server)?).await.map(drop)
 }

@@ -1,23 +1,26 @@
 //! The handle of a rack's owner.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
 
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions};
 use switchsum_p4::bmv2;
+use tokio::sync::mpsc;
 
-use crate::channel::Channel;
+use crate::address::{self, Listener};
+use crate::channel::{self, Sender};
 use crate::error::{Context, Error, Result};
+use crate::event_loop::EventLoop;
 use crate::init::INIT_COMMAND;
-use crate::kernel::clone::{self, Failure};
+use crate::kernel::clone::{self, Failure, Step};
+use crate::kernel::signal;
 use crate::link::LinkCounters;
 use crate::message::{Build, Built, Event, Order};
-use crate::metrics::Proxy;
-use crate::running::{self, Door};
+use crate::metrics;
+use crate::running::RunningRack;
 use crate::spec::{RackSpec, Target};
 use crate::topology::Topology;
 
@@ -27,22 +30,22 @@ To allow them:
   on Ubuntu 24.04: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
   elsewhere:       sudo sysctl user.max_user_namespaces=10000";
 
-/// What wakes an owner that waits for its ranks.
-pub(crate) enum Wake {
-    Event(Event),
-    Signal(i32),
-    InitEnded,
-}
-
-/// The rack's first process. It ends the rack when its lifeline closes, as it does if we are killed.
+/// The rack's first process. It ends the rack when our socket to it closes, as it does if we are killed.
 pub(crate) struct Init {
     pid: Pid,
-    pub lifeline: Arc<Channel>,
+    socket: UnixStream,
+}
+
+impl Init {
+    pub fn signal(&self, signal: Signal) {
+        let _ = rustix::process::kill_process(self.pid, signal);
+    }
 }
 
 impl Drop for Init {
     fn drop(&mut self) {
-        self.lifeline.close();
+        // Unlike closing, this works even if a fork of ours holds the socket too.
+        let _ = self.socket.shutdown(Shutdown::Both);
         let _ = rustix::io::retry_on_intr(|| {
             rustix::process::waitpid(Some(self.pid), WaitOptions::empty())
         });
@@ -52,12 +55,14 @@ impl Drop for Init {
 /// A running rack. Dropping it ends every process in it, and waits until they are gone.
 pub struct Rack {
     // First, so that no one finds a rack that is being taken down.
-    pub(crate) door: Door,
-    metrics: Vec<Proxy>,
+    pub(crate) event_loop: EventLoop,
     pub(crate) init: Init,
+    pub(crate) orders: Arc<Sender>,
+    pub(crate) events: mpsc::UnboundedReceiver<Event>,
+    pub(crate) running: RunningRack,
     pub(crate) topology: Topology,
     pub(crate) switches: Vec<Option<SocketAddr>>,
-    pub(crate) wakes: (mpsc::Sender<Wake>, mpsc::Receiver<Wake>),
+    metrics: Vec<SocketAddr>,
     fallback: Option<String>,
     warnings: Option<String>,
 }
@@ -72,45 +77,56 @@ impl Rack {
         let p4 = (spec.target == Target::Bmv2).then(|| compile(spec)).transpose()?;
         let warnings = p4.as_ref().map(|p4| p4.warnings.clone()).filter(|text| !text.is_empty());
         let topology = Topology::of(spec);
-        let metrics = Proxy::bind_all(spec.metrics, topology.switches())?;
-        let (id, listener) = running::claim_id()?;
-        let (init, fallback) = start_init(spec, launcher)?;
+        let (id, listener) = address::claim_id()?;
+        let running = RunningRack { id: id.clone() };
+        let event_loop = EventLoop::start()?;
+        let serve =
+            |first| event_loop.block_on(metrics::serve(first, topology.switches(), &running));
+        let metrics = spec.metrics.map(serve).transpose()?.unwrap_or_default();
+        let in_owners_group = signal::input_is_controlling_terminal();
+        let (init, fallback) = start_init(spec, launcher, in_owners_group)?;
 
         let build = Build {
-            id: id.clone(),
+            id,
             spec: spec.clone(),
             launcher: launcher.to_vec(),
             isolated: fallback.is_none(),
+            in_owners_group,
             p4,
         };
-        let answer =
-            init.lifeline.send(&build, &[]).and_then(|()| init.lifeline.receive::<Built>());
-        let (built, _) = answer
-            .map_err(|_| Error::Failed("the rack's init ended before it built the rack".into()))?;
-        let switches = built.map_err(Error::Failed)?;
-
-        let wakes = mpsc::channel();
-        let (lifeline, waker) = (init.lifeline.clone(), wakes.0.clone());
-        let read_events = move || {
-            while let Ok((event, _)) = lifeline.receive() {
-                let _ = waker.send(Wake::Event(event));
-            }
-            let _ = waker.send(Wake::InitEnded);
-        };
-        thread::Builder::new().spawn(read_events).to("start a thread")?;
-
-        // Callers are checked here and not by the init, in whose user namespace all strangers look like `nobody`.
-        let lifeline = init.lifeline.clone();
-        let door = Door::open(id, listener, move |caller| {
-            drop(lifeline.send(&Order::Serve, &[caller.as_fd()]))
+        let (to_events, events) = mpsc::unbounded_channel();
+        let (orders, switches) = event_loop.block_on(async {
+            let socket = init.socket.try_clone().and_then(channel::open);
+            let (orders, mut receiver) = socket.to("reach the rack's init")?;
+            let ended = |_| Error::Failed("the rack's init ended before it built the rack".into());
+            orders.send(&build, &[]).await.map_err(ended)?;
+            let (built, _) = receiver.receive::<Built>().await.map_err(ended)?;
+            let (orders, switches) = (Arc::new(orders), built.map_err(Error::Failed)?);
+            tokio::spawn(async move {
+                while let Ok((event, _)) = receiver.receive().await {
+                    let _ = to_events.send(event);
+                }
+            });
+            hand_callers_on(listener, orders.clone())?;
+            Ok((orders, switches))
         })?;
-        metrics.iter().try_for_each(|proxy| proxy.serve(door.rack()))?;
-        Ok(Self { door, metrics, init, topology, switches, wakes, fallback, warnings })
+        Ok(Self {
+            event_loop,
+            init,
+            orders,
+            events,
+            running,
+            topology,
+            switches,
+            metrics,
+            fallback,
+            warnings,
+        })
     }
 
     /// The name by which [`crate::RunningRack::find`] knows this rack.
     pub fn id(&self) -> &str {
-        self.door.id()
+        self.running.id()
     }
 
     /// If the rack is on loopback: why namespaces could not be made, and how to allow them.
@@ -129,13 +145,25 @@ impl Rack {
             .switches()
             .iter()
             .zip(&self.metrics)
-            .map(|(host, proxy)| (host.name.as_str(), proxy.address()))
+            .map(|(host, address)| (host.name.as_str(), *address))
     }
 
     /// The counters of the ranks' links, then of the uplinks. A rack on loopback has none.
     pub fn links(&self) -> Result<Vec<LinkCounters>> {
-        self.door.rack().links()
+        self.running.links()
     }
+}
+
+/// Callers are checked here and not by the init, in whose user namespace all strangers look like `nobody`.
+fn hand_callers_on(listener: UnixListener, init: Arc<Sender>) -> Result<()> {
+    let listener = Listener::new(listener).to("open the rack's socket")?;
+    tokio::spawn(async move {
+        loop {
+            let caller = listener.accept().await;
+            let _ = init.send(&Order::Serve, &[caller.as_fd()]).await;
+        }
+    });
+    Ok(())
 }
 
 fn compile(spec: &RackSpec) -> Result<bmv2::Program> {
@@ -144,7 +172,11 @@ fn compile(spec: &RackSpec) -> Result<bmv2::Program> {
 }
 
 /// Starts an init in namespaces or, failing that, without: then it also returns why.
-fn start_init(spec: &RackSpec, launcher: &[OsString]) -> Result<(Init, Option<String>)> {
+fn start_init(
+    spec: &RackSpec,
+    launcher: &[OsString],
+    in_our_group: bool,
+) -> Result<(Init, Option<String>)> {
     let program = launcher
         .first()
         .ok_or_else(|| Error::Invalid("the launcher's command line is empty".into()))?;
@@ -152,12 +184,17 @@ fn start_init(spec: &RackSpec, launcher: &[OsString]) -> Result<(Init, Option<St
     let (ours, theirs) = UnixStream::pair().to("make a socket pair")?;
     let mut fallback = None;
     let pid = loop {
-        match clone::spawn(&command, theirs.as_fd(), fallback.is_none()) {
+        match clone::spawn(&command, theirs.as_fd(), fallback.is_none(), in_our_group) {
             Ok(pid) => break pid,
-            Err(Failure::Start(error)) => {
-                return Err(error).to(format_args!("start {}", program.display()));
+            Err(Failure::Failed(step, error)) => {
+                return Err(error).to(match step {
+                    Step::Fork | Step::Exec => format!("start {}", program.display()),
+                    Step::Clone => "make the rack's namespaces".into(),
+                    Step::MapUser => "map the rack's user through /proc/self/uid_map".into(),
+                    Step::Mount => "give the rack its own mounts of /".into(),
+                });
             }
-            Err(Failure::Namespaces(error)) => {
+            Err(Failure::Forbidden(error)) => {
                 let why = format!("this system forbids user namespaces: {error}\n{HOW_TO_ALLOW}");
                 if let Some(option) = spec.needs_namespaces() {
                     return Err(Error::NeedsNamespaces { option, why });
@@ -166,5 +203,5 @@ fn start_init(spec: &RackSpec, launcher: &[OsString]) -> Result<(Init, Option<St
             }
         }
     };
-    Ok((Init { pid, lifeline: Arc::new(Channel::new(ours)) }, fallback))
+    Ok((Init { pid, socket: ours }, fallback))
 }

@@ -1,24 +1,55 @@
-//! Catches Ctrl-C and SIGTERM, to pass them on to processes in a rack.
+//! Catches the signals that a shell sends its jobs, to pass them on to processes in a rack.
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::{Handle, Signals};
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::error::{Context, Result};
+use crate::kernel::signal::{INTERRUPTS, STOPS, StopHandlers};
 
-/// Forwards signals until it is dropped.
-pub struct Forwarding(Handle);
-
-pub fn forward(mut to: impl FnMut(i32) + Send + 'static) -> Result<Forwarding> {
-    let mut signals = Signals::new([SIGINT, SIGTERM]).to("catch Ctrl-C")?;
-    let forwarding = Forwarding(signals.handle());
-    std::thread::Builder::new()
-        .spawn(move || signals.forever().for_each(&mut to))
-        .to("start a thread")?;
-    Ok(forwarding)
+pub enum Caught {
+    /// Ctrl-C or SIGTERM.
+    Interrupt(i32),
+    /// Ctrl-Z, or a use of the terminal from the background.
+    Stop(i32),
 }
 
-impl Drop for Forwarding {
-    fn drop(&mut self) {
-        self.0.close();
+/// Interrupts stay caught for the rest of the process's life; stops, until this is dropped.
+pub struct Signals {
+    streams: Vec<(i32, Signal)>,
+    stops: StopHandlers,
+}
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        let listen = |number| Ok((number, signal(SignalKind::from_raw(number))?));
+        let all = || INTERRUPTS.into_iter().chain(STOPS).map(listen).collect();
+        let (stops, streams) = StopHandlers::install(all).to("catch Ctrl-C and Ctrl-Z")?;
+        Ok(Self { streams, stops })
+    }
+
+    pub async fn next(&mut self) -> Caught {
+        let number = poll_fn(|context| {
+            let mut streams = self.streams.iter_mut();
+            let ready = streams.find_map(|(number, stream)| {
+                matches!(stream.poll_recv(context), Poll::Ready(Some(()))).then_some(*number)
+            });
+            ready.map_or(Poll::Pending, Poll::Ready)
+        });
+        match number.await {
+            number if STOPS.contains(&number) => Caught::Stop(number),
+            number => Caught::Interrupt(number),
+        }
+    }
+
+    /// Stops this process as `signal` would have, had it not been caught.
+    pub fn stop_until_continued(&mut self, signal: i32) {
+        self.stops.raise_uncaught(signal);
+        // As in the kernel, being continued cancels the stops that came before.
+        let mut context = std::task::Context::from_waker(Waker::noop());
+        for (_, stream) in self.streams.iter_mut().filter(|(number, _)| STOPS.contains(number)) {
+            let _ = stream.poll_recv(&mut context);
+        }
     }
 }

@@ -11,10 +11,13 @@ use switchsum_protocol::limits::MAX_SENDERS;
 
 use crate::error::{Error, Result};
 use crate::link::LinkOptions;
+use crate::topology::Topology;
 
 /// Every rank holds a neighbour entry for every other, so the kernel's memory grows as the square.
 const MAX_RANKS: usize = 256;
 const MTUS: RangeInclusive<u32> = 576..=9000;
+/// The shortest holds a frame at any MTU.
+const QUEUE_BYTES: RangeInclusive<usize> = 16 << 10..=1 << 30;
 const DEFAULT_MTU: u32 = 1500;
 
 /// What does the switching.
@@ -68,8 +71,10 @@ impl FromStr for Target {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RackSpec {
-    /// The number of ranks, each on a host of its own.
+    /// The number of ranks.
     pub ranks: usize,
+    /// The number of hosts that they are spread over, neighbours together, if not one for each.
+    pub hosts: Option<usize>,
     /// The number of leaves under a spine. With 1 there is one switch and no spine.
     pub racks: usize,
     /// What does the switching.
@@ -80,7 +85,7 @@ pub struct RackSpec {
     pub switch_memory: Option<usize>,
     /// Every link's MTU, if not 1500.
     pub mtu: Option<u32>,
-    /// Whether links may carry offloaded frames. If not, the kernel cuts them and fills checksums.
+    /// Whether links may carry offloaded frames. If not, the kernel segments them and fills checksums.
     pub offload: bool,
     /// The seed of the links' faults.
     pub seed: u64,
@@ -90,6 +95,9 @@ pub struct RackSpec {
     pub metrics: Option<SocketAddr>,
     /// Shaping and faults.
     pub links: LinkOptions,
+    /// Whether a switch that dies is started again, at the same address.
+    #[serde(default)]
+    pub restart_switch: bool,
 }
 
 impl RackSpec {
@@ -97,6 +105,7 @@ impl RackSpec {
     pub fn new(ranks: usize) -> Self {
         Self {
             ranks,
+            hosts: None,
             racks: 1,
             target: Target::default(),
             program: None,
@@ -107,6 +116,7 @@ impl RackSpec {
             pcap: None,
             metrics: None,
             links: LinkOptions::default(),
+            restart_switch: false,
         }
     }
 
@@ -129,6 +139,7 @@ impl RackSpec {
                  a switch takes from 1 to {MAX_SENDERS} ranks or leaves"
             ));
         }
+        self.validate_hosts()?;
         if !MTUS.contains(&self.link_mtu()) {
             return invalid(format!("--mtu must be from {} to {}", MTUS.start(), MTUS.end()));
         }
@@ -139,6 +150,7 @@ impl RackSpec {
                 ranks - 1
             ));
         }
+        self.validate_queues()?;
         if self.program.is_some() && target != Target::Bmv2 {
             return invalid(format!("--target {target} runs no P4: --program needs --target bmv2"));
         }
@@ -152,6 +164,7 @@ impl RackSpec {
             ("--switch-memory", self.switch_memory.is_some()),
             ("--pcap", self.pcap.is_some()),
             ("--metrics", self.metrics.is_some()),
+            ("--restart-switch", self.restart_switch),
         ];
         match of_switch.iter().find(|(_, given)| *given && !target.sums()) {
             Some((flag, _)) => invalid(format!(
@@ -159,6 +172,43 @@ impl RackSpec {
             )),
             None => Ok(()),
         }
+    }
+
+    fn validate_hosts(&self) -> Result<()> {
+        let Self { ranks, racks, hosts: Some(hosts), .. } = *self else { return Ok(()) };
+        if !(racks..=ranks).contains(&hosts) {
+            return Err(Error::Invalid(format!(
+                "--hosts must be from {racks} to {ranks}, not {hosts}: \
+                 every rack needs a host, and every host a rank"
+            )));
+        }
+        match Topology::of(self).most_ranks_on_a_switch() {
+            ..=MAX_SENDERS => Ok(()),
+            most => Err(Error::Invalid(format!(
+                "--hosts {hosts} in {racks} racks puts {most} ranks on one switch, which takes \
+                 {MAX_SENDERS}: give more racks, or a number of hosts that they divide"
+            ))),
+        }
+    }
+
+    fn validate_queues(&self) -> Result<()> {
+        let topology = Topology::of(self);
+        for queue in &self.links.queue {
+            if !QUEUE_BYTES.contains(&queue.value) {
+                let (least, most) = (QUEUE_BYTES.start() >> 10, QUEUE_BYTES.end() >> 30);
+                return Err(Error::Invalid(format!("--queue must be from {least}K to {most}G")));
+            }
+            let is_shaped = match queue.rank {
+                Some(rank) => self.links.shaping_of(topology.host_of(rank)).is_some(),
+                None => !self.links.rate.is_empty(),
+            };
+            if !is_shaped {
+                return Err(Error::Invalid(
+                    "--queue needs a --rate on its link: nothing waits for an unshaped one".into(),
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// The first option that loopback cannot honour.
@@ -169,6 +219,7 @@ impl RackSpec {
         let flag = self.links.given().map(|(flag, _)| flag).next();
         flag.or(self.mtu.map(|_| "--mtu"))
             .or((!self.offload).then_some("--no-offload"))
+            .or(self.hosts.filter(|&hosts| hosts > 1).map(|_| "--hosts"))
             .map(String::from)
     }
 }

@@ -1,6 +1,7 @@
 //! A rack's hosts: their names, addresses and places in the tree.
 
 use std::net::Ipv4Addr;
+use std::ops::Range;
 
 use crate::spec::RackSpec;
 
@@ -11,20 +12,32 @@ pub const RANK_INTERFACE: &str = "eth0";
 const FIRST_SWITCH: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 const FIRST_RANK: Ipv4Addr = Ipv4Addr::new(10, 77, 1, 1);
 
-/// A rank's host or a switch's.
+/// A host of ranks, or a switch's.
 #[derive(Clone, Debug)]
 pub struct Host {
     pub name: String,
     pub address: Ipv4Addr,
     /// The switch above, as an index into the hosts.
     pub parent: Option<usize>,
-    pub rank: Option<usize>,
+    /// Empty for a switch.
+    pub ranks: Range<usize>,
 }
 
 impl Host {
+    pub fn is_switch(&self) -> bool {
+        self.ranks.is_empty()
+    }
+
+    /// Its own name, then any others that it answers to.
+    fn names(&self) -> impl Iterator<Item = String> {
+        let root = self.parent.is_none().then(|| "switch".to_owned());
+        let aliases = self.ranks.clone().map(|rank| format!("rank{rank}")).chain(root);
+        [self.name.clone()].into_iter().chain(aliases.filter(|alias| *alias != self.name))
+    }
+
     /// The interface toward the parent. The parent's end bears this host's name.
     pub fn interface(&self) -> &'static str {
-        if self.rank.is_some() { RANK_INTERFACE } else { "uplink" }
+        if self.is_switch() { "uplink" } else { RANK_INTERFACE }
     }
 
     /// A locally administered address, made from the IP address.
@@ -34,7 +47,7 @@ impl Host {
     }
 }
 
-/// The root switch, then the leaves, then the ranks.
+/// The root switch, then the leaves, then the ranks' hosts.
 #[derive(Clone, Debug)]
 pub struct Topology {
     pub hosts: Vec<Host>,
@@ -45,7 +58,7 @@ impl Topology {
     pub fn of(spec: &RackSpec) -> Self {
         let nth = |first: Ipv4Addr, n: usize| Ipv4Addr::from_bits(first.to_bits() + n as u32);
         let switch =
-            |name, n, parent| Host { name, address: nth(FIRST_SWITCH, n), parent, rank: None };
+            |name, n, parent| Host { name, address: nth(FIRST_SWITCH, n), parent, ranks: 0..0 };
         let tree = spec.racks > 1;
         let mut hosts = vec![switch(if tree { "spine" } else { "switch" }.into(), 0, None)];
         if tree {
@@ -54,11 +67,13 @@ impl Topology {
             );
         }
         let switches = hosts.len();
-        hosts.extend((0..spec.ranks).map(|rank| Host {
-            name: format!("rank{rank}"),
-            address: nth(FIRST_RANK, rank),
-            parent: Some(if tree { 1 + rank * spec.racks / spec.ranks } else { 0 }),
-            rank: Some(rank),
+        let nodes = spec.hosts.unwrap_or(spec.ranks);
+        let first_rank = |node: usize| (node * spec.ranks).div_ceil(nodes);
+        hosts.extend((0..nodes).map(|node| Host {
+            name: format!("{}{node}", if nodes == spec.ranks { "rank" } else { "host" }),
+            address: nth(FIRST_RANK, node),
+            parent: Some(if tree { 1 + node * spec.racks / nodes } else { 0 }),
+            ranks: first_rank(node)..first_rank(node + 1),
         }));
         Self { hosts, switches }
     }
@@ -67,12 +82,32 @@ impl Topology {
         &self.hosts[..self.switches]
     }
 
-    pub fn ranks(&self) -> &[Host] {
+    pub fn rank_hosts(&self) -> &[Host] {
         &self.hosts[self.switches..]
     }
 
+    pub fn ranks(&self) -> usize {
+        self.hosts.last().map_or(0, |host| host.ranks.end)
+    }
+
+    /// The place of a rank's host among [`Self::rank_hosts`].
+    pub fn node_of(&self, rank: usize) -> usize {
+        self.rank_hosts().partition_point(|host| host.ranks.end <= rank)
+    }
+
+    /// The place of a rank's host among all hosts.
     pub fn index_of_rank(&self, rank: usize) -> usize {
-        self.switches + rank
+        self.switches + self.node_of(rank)
+    }
+
+    pub fn host_of(&self, rank: usize) -> &Host {
+        &self.hosts[self.index_of_rank(rank)]
+    }
+
+    /// The most ranks that hang directly from one switch.
+    pub fn most_ranks_on_a_switch(&self) -> usize {
+        let racks = self.rank_hosts().chunk_by(|a, b| a.parent == b.parent);
+        racks.map(|rack| rack.iter().map(|host| host.ranks.len()).sum()).max().unwrap_or(0)
     }
 
     /// The index of the host called `name`, or a message that lists the names.
@@ -85,10 +120,11 @@ impl Topology {
         let by_name = self
             .hosts
             .iter()
-            .position(|host| host.name == name || host.address.to_string() == name);
-        by_name.or((name == "switch").then_some(0)).ok_or_else(|| {
+            .position(|host| host.names().any(|it| it == name) || host.address.to_string() == name);
+        by_name.ok_or_else(|| {
             let (root, leaves) = self.switches().split_at(1);
-            let names: Vec<_> = [self.ranks(), leaves, root].into_iter().filter_map(span).collect();
+            let names: Vec<_> =
+                [self.rank_hosts(), leaves, root].into_iter().filter_map(span).collect();
             format!("the rack has no host {name:?}; it has {}", names.join(", "))
         })
     }
@@ -107,8 +143,7 @@ impl Topology {
     /// The text of every host's `/etc/hosts`.
     pub fn hosts_file(&self) -> String {
         let line = |host: &Host| {
-            let alias = if host.name == "spine" { " switch" } else { "" };
-            format!("{} {}{alias}\n", host.address, host.name)
+            format!("{} {}\n", host.address, host.names().collect::<Vec<_>>().join(" "))
         };
         // PyTorch listens on IPv6, and warns of each IPv4 client whose mapped address has no name.
         // The names differ, so that looking up a host still gives one address.

@@ -9,6 +9,7 @@ use super::Outcome;
 #[command(after_help = "Examples:
   switchsum exec rank0 -- ping -c 3 rank1
   switchsum exec --rack 4242 switch -- tcpdump -i rank0
+  switchsum exec --shell switch 'kill -9 $SWITCHSUM_SWITCH_PID'
   switchsum exec rank0 -- mpirun --mca plm_rsh_agent 'switchsum exec --shell' -H rank0,rank1 hostname")]
 pub struct Args {
     /// The rack: the process id of its `run` [default: SWITCHSUM_RACK, else your only rack]
@@ -17,7 +18,7 @@ pub struct Args {
     /// Join the command's words and give them to sh, as ssh does; a launch agent needs this
     #[arg(long)]
     shell: bool,
-    /// rankN or switch; in a tree also spine or leafN
+    /// rankN or switch; in a tree also spine or leafN; under --hosts also hostN
     host: String,
     /// The command
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

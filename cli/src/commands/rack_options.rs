@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -27,13 +28,19 @@ pub struct RackOptions {
     /// Spread the ranks over K leaf switches under a spine
     #[arg(long, value_name = "K", default_value_t = 1)]
     racks: usize,
+    /// Spread the ranks over H hosts, neighbours together [default: one for each rank]
+    #[arg(long, value_name = "H")]
+    hosts: Option<usize>,
+    /// Start a switch again when it dies
+    #[arg(long)]
+    restart_switch: bool,
     /// Each switch's slot memory, in bytes, K, M or G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     switch_memory: Option<usize>,
     /// Every link's MTU, from 576 to 9000 [default: 1500]
     #[arg(long, value_name = "BYTES")]
     mtu: Option<u32>,
-    /// Carry wire packets only: the kernel cuts offloaded frames and fills in checksums
+    /// Carry wire packets only: the kernel segments offloaded frames and fills in checksums
     #[arg(long)]
     no_offload: bool,
     /// The seed of the links' faults
@@ -48,6 +55,9 @@ pub struct RackOptions {
     /// Limit each direction of every link (1gbit), or of one rank's (3=100mbit)
     #[arg(long, value_name = "[RANK=]RATE")]
     rate: Vec<PerLink<Rate>>,
+    /// What may wait in each direction of a link with a --rate, in bytes, K, M or G [default: 16M]
+    #[arg(long, value_name = "[RANK=]SIZE")]
+    queue: Vec<PerLink<Size>>,
     /// Delay each direction, such as 5ms
     #[arg(long, value_name = "[RANK=]TIME")]
     delay: Vec<PerLink<Delay>>,
@@ -62,6 +72,17 @@ pub struct RackOptions {
     reorder: Vec<PerLink<Probability>>,
 }
 
+#[derive(Clone)]
+struct Size(usize);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_size(text).map(Self).map_err(|error| error.to_string())
+    }
+}
+
 fn targets() -> impl TypedValueParser<Value = Target> {
     PossibleValuesParser::new(Target::ALL.iter().map(|target| target.name()))
         .try_map(|name| name.parse::<Target>())
@@ -73,6 +94,8 @@ impl RackOptions {
         spec.target = self.target;
         spec.program = self.program.map(Into::into);
         spec.racks = self.racks;
+        spec.hosts = self.hosts;
+        spec.restart_switch = self.restart_switch;
         spec.switch_memory = self.switch_memory;
         spec.mtu = self.mtu;
         spec.offload = !self.no_offload;
@@ -80,6 +103,8 @@ impl RackOptions {
         spec.pcap = self.pcap.map(Into::into);
         spec.metrics = self.metrics;
         spec.links.rate = self.rate;
+        let in_bytes = |PerLink { rank, value: Size(value) }| PerLink { rank, value };
+        spec.links.queue = self.queue.into_iter().map(in_bytes).collect();
         spec.links.delay = self.delay;
         spec.links.loss = self.loss;
         spec.links.duplicate = self.duplicate;

@@ -13,8 +13,8 @@ const COUNTERS_VERSION: u32 = 1;
 
 /// Build a rack, run a command once for each rank, and remove everything
 ///
-/// Each rank is a host of its own, rankN, with RANK, WORLD_SIZE, SWITCHSUM_SWITCH and PyTorch's
-/// variables set. The exit status is that of the first rank that fails.
+/// By default each rank is a host of its own, rankN. It has RANK, WORLD_SIZE, SWITCHSUM_SWITCH and
+/// PyTorch's variables set. The exit status is that of the first rank that fails.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   switchsum run -n 4 -- python train.py
@@ -27,6 +27,9 @@ pub struct Args {
     /// Write what each link carried to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     counters: Option<PathBuf>,
+    /// Leave the other ranks running when one dies; exit with 0 if the survivors do
+    #[arg(long)]
+    keep_going: bool,
     /// The command for every rank
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -49,6 +52,7 @@ impl Args {
         };
         let counters = self.counters.as_deref().map(check).transpose()?;
         let mut launch = Launch::new(self.command);
+        launch.keep_going = self.keep_going;
         launch.variables = rack_options::checked_variables(
             [self.job.variables(), self.algorithm.variables()].concat(),
         )?;

@@ -22,7 +22,10 @@ fn demo_passes_with_bmv2_as_a_spine() {
 }
 
 fn gives_the_bytes_of_the_emulator(faults: &str, ops: &[&str]) {
-    let Some(scratch) = (!lacks_bmv2()).then(Scratch::with_gradients).flatten() else { return };
+    if lacks_bmv2() {
+        return;
+    }
+    let scratch = Scratch::with_gradients();
     let on_bmv2 = scratch.reduce(&format!("--target bmv2 {faults}"), ops);
     assert!(on_bmv2 == scratch.reduce("--target emulator", ops));
     assert!(on_bmv2[0] != scratch.read("grad-0"));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Scratch, lacks_bmv2, source};
+use crate::{Scratch, lacks_bmv2, lacks_namespaces, source};
 
 /// A loaded machine must not fail a case.
 const CONFORM: &str = "conform --timeout 30";
@@ -17,7 +17,7 @@ fn names(report: &Value, verdict: &str) -> Vec<String> {
 fn passes(target: &str) {
     let ran = Scratch::new().run(&format!("{CONFORM} --target {target} --json")).exits(0);
     let report: Value = serde_json::from_str(&ran.stdout).unwrap();
-    let skipped = if ran.stderr.contains("over loopback") { 2 } else { 0 };
+    let skipped = if lacks_namespaces() { 2 } else { 0 };
     assert_eq!((names(&report, "pass").len(), &report["version"]), (CASES - skipped, &1.into()));
 
     // The random case is only worth what it reaches.

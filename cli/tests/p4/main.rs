@@ -3,6 +3,8 @@
 mod bmv2;
 mod conform;
 mod errors;
+#[path = "../common/namespaces.rs"]
+mod namespaces;
 #[path = "../common/skip.rs"]
 mod skip;
 mod tofino;
@@ -10,8 +12,10 @@ mod tofino;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use safetensors::tensor::{Dtype, TensorView};
 use tempfile::TempDir;
 
+use self::namespaces::lacks_namespaces;
 use self::skip::skip;
 
 const SWITCHSUM: &str = env!("CARGO_BIN_EXE_switchsum");
@@ -37,12 +41,7 @@ fn lacks_tools() -> bool {
 }
 
 fn lacks_bmv2() -> bool {
-    let forbidden = || {
-        let probe = Scratch::new().run("run -n 1 --target bridge -- true");
-        let is_forbidden = probe.stderr.contains("forbids user namespaces");
-        is_forbidden.then(|| skip("namespaces", "this system forbids user namespaces")).is_some()
-    };
-    lacks_tools() || forbidden()
+    lacks_tools() || lacks_namespaces()
 }
 
 /// A directory outside the checkout to run commands in.
@@ -108,18 +107,22 @@ impl Scratch {
         Ran::of(&mut self.command(line))
     }
 
-    /// Links the four gradient files here as `grad-RANK`, unless they are absent.
-    fn with_gradients() -> Option<Self> {
-        let Ok(folder) = repository().join("../shared/data/fashion-mlp").canonicalize() else {
-            skip("data", "../shared/data/fashion-mlp is absent");
-            return None;
-        };
+    /// Holds a gradient for each of four ranks as `grad-RANK`: tensors of several lengths and scales.
+    fn with_gradients() -> Self {
         let scratch = Self::new();
         for rank in 0..4 {
-            let (file, link) = (format!("grad-{rank}.safetensors"), format!("grad-{rank}"));
-            std::os::unix::fs::symlink(folder.join(file), scratch.0.path().join(link)).unwrap();
+            let tensors = [("weight", 20_000, 1e-3), ("bias", 1500, 0.5), ("loss", 1, 40.0)];
+            let tensors = tensors.map(|(name, length, scale)| {
+                let value = |index: usize| scale * ((index * 7 + rank * 3) as f32).sin();
+                (name, (0..length).map(value).flat_map(f32::to_le_bytes).collect::<Vec<_>>())
+            });
+            let views = tensors.iter().map(|(name, bytes)| {
+                (*name, TensorView::new(Dtype::F32, vec![bytes.len() / 4], bytes).unwrap())
+            });
+            let file = scratch.0.path().join(format!("grad-{rank}"));
+            safetensors::serialize_to_file(views, None, &file).unwrap();
         }
-        Some(scratch)
+        scratch
     }
 
     /// Reduces the gradients in a rack with `options`, as a job for each of `ops`, all at once.

@@ -133,7 +133,7 @@ fn job_that_tofino_cannot_sum_is_refused() {
 
 #[test]
 fn emulator_with_the_chunk_and_memory_of_tofino_gives_the_same_bits() {
-    let Some(scratch) = Scratch::with_gradients() else { return };
+    let scratch = Scratch::with_gradients();
     let like_tofino = format!("--lanes {} --switch-memory {}", CAPACITY.max_lanes, CAPACITY.memory);
     assert!(scratch.reduce(&like_tofino, &["sum"]) == scratch.reduce("", &["sum"]));
 }

@@ -193,14 +193,50 @@ fn delay_applies_to_both_directions_of_every_link_uplinks_too() {
 }
 
 #[test]
-fn all_of_128_ranks_in_8_racks_are_reached_without_arp() {
+fn a_short_queue_drops_a_burst_that_the_default_holds_and_still_passes_offloaded_frames() {
+    const PACKETS: usize = 800;
     if let Some(rank) = rank() {
-        let neighbours = std::fs::read_to_string("/proc/net/arp").unwrap();
-        assert_eq!(neighbours.lines().filter(|line| line.contains(" 0x6 ")).count(), 127);
-        ping(&format!("rank{}", (rank + 17) % 128));
+        if rank == 1 {
+            let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+            (0..PACKETS).for_each(|_| drop(socket.send_to(&[0; 1400], "rank0:9")));
+        }
+        transfer(rank);
         return;
     }
+    if lacks_namespaces() {
+        return;
+    }
+    // The queue is at the bridge's port to rank 0. What rank 1 sent and rank 0 did not get, it dropped.
+    let dropped = |queue| {
+        let links = on_ranks(&format!("-n 2 --target bridge --rate 0=20mbit {queue}"));
+        links[1]["bytes_up"].as_i64().unwrap() - links[0]["bytes_down"].as_i64().unwrap()
+    };
+    let (default, short) = (dropped(""), dropped("--queue 0=32K"));
+    assert!(default < 10_000 && short > 100_000, "{default} and {short} bytes");
+}
+
+#[test]
+fn all_of_128_ranks_connect_to_each_other_without_arp() {
+    const RANKS: usize = 128;
+    if let Some(rank) = rank() {
+        let neighbours = std::fs::read_to_string("/proc/net/arp").unwrap();
+        assert_eq!(neighbours.lines().filter(|line| line.contains(" 0x6 ")).count(), RANKS - 1);
+        let listener = TcpListener::bind("0.0.0.0:5000").unwrap();
+        let mut mesh = Vec::new();
+        for lower in 0..rank {
+            let address = format!("10.77.1.{}:5000", lower + 1);
+            eventually(&address, || TcpStream::connect(&address).map(|it| mesh.push(it)).is_ok());
+        }
+        mesh.extend(listener.incoming().take(RANKS - 1 - rank).map(Result::unwrap));
+        mesh.iter().for_each(|mut stream| stream.write_all(&[rank as u8]).unwrap());
+        let peer = |mut stream: &TcpStream| {
+            let mut byte = [0];
+            stream.read_exact(&mut byte).map(|()| usize::from(byte[0])).unwrap()
+        };
+        let peers: BTreeSet<_> = mesh.iter().map(peer).collect();
+        return assert!(peers.into_iter().eq((0..RANKS).filter(|&other| other != rank)));
+    }
     if !lacks_namespaces() {
-        assert_eq!(on_ranks("-n 128 --racks 8").len(), 128 + 8);
+        assert_eq!(on_ranks("-n 128 --racks 8").len(), RANKS + 8);
     }
 }

@@ -3,8 +3,11 @@
 mod cleanup;
 mod demo;
 mod exec;
+mod keep_going;
 mod links;
 mod privileges;
+mod restart;
 mod run;
 mod support;
 mod switch;
+mod terminal;

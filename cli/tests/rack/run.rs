@@ -10,7 +10,7 @@ fn each_rank_is_a_host_with_its_own_name_interface_and_variables() {
     if lacks_namespaces() {
         return;
     }
-    let report = "echo $RANK/$WORLD_SIZE $LOCAL_RANK $(uname -n) $(ls /sys/class/net) $GLOO_SOCKET_IFNAME \
+    let report = "echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $NODE_RANK $(uname -n) $(ls /sys/class/net) $GLOO_SOCKET_IFNAME \
                   $MASTER_ADDR:$MASTER_PORT $(cat /sys/class/net/eth0/mtu) ${SWITCHSUM_SWITCH-none}";
     let ran = Ran::of(
         script("run -n 2 --target bridge --mtu 9000", report).env("SWITCHSUM_SWITCH", "stale"),
@@ -18,11 +18,39 @@ fn each_rank_is_a_host_with_its_own_name_interface_and_variables() {
     assert_eq!(
         ran.lines(),
         [
-            "0/2 0 rank0 eth0 lo eth0 10.77.1.1:29500 9000 none",
-            "1/2 0 rank1 eth0 lo eth0 10.77.1.1:29500 9000 none"
+            "0/2 0/1 0 rank0 eth0 lo eth0 10.77.1.1:29500 9000 none",
+            "1/2 0/1 1 rank1 eth0 lo eth0 10.77.1.1:29500 9000 none"
         ]
     );
     assert_eq!(ran.stderr, "");
+}
+
+#[test]
+fn neighbouring_ranks_share_a_host_that_answers_to_their_names() {
+    if lacks_namespaces() {
+        return;
+    }
+    let report = "echo $RANK $LOCAL_RANK/$LOCAL_WORLD_SIZE $NODE_RANK $(uname -n) ${SWITCHSUM_SWITCH%:*} \
+                  $(switchsum exec rank$RANK uname -n) $(getent ahostsv4 rank$RANK | head -c 9)";
+    assert_eq!(
+        Ran::of(&mut script("run -n 5 --hosts 2 --racks 2", report)).lines(),
+        [
+            "0 0/3 0 host0 10.77.0.2 host0 10.77.1.1",
+            "1 1/3 0 host0 10.77.0.2 host0 10.77.1.1",
+            "2 2/3 0 host0 10.77.0.2 host0 10.77.1.1",
+            "3 0/2 1 host1 10.77.0.3 host1 10.77.1.2",
+            "4 1/2 1 host1 10.77.0.3 host1 10.77.1.2",
+        ]
+    );
+}
+
+#[test]
+fn ranks_that_share_hosts_sum_through_the_switch() {
+    if lacks_namespaces() {
+        return;
+    }
+    let ran = Ran::of(&mut switchsum("demo -n 4 --hosts 2 --rate 10mbit"));
+    assert!(ran.stdout.contains("host1") && ran.stdout.contains("Both sums are right"), "{ran:#?}");
 }
 
 #[test]
@@ -118,6 +146,13 @@ fn racks_that_cannot_be_built_are_refused_with_the_reason() {
         ("-n 65", 1, "needs --racks from 2 to 64"),
         ("-n 2 --racks 3", 1, "needs --racks from 1 to 2"),
         ("-n 2 --racks 0", 1, "needs --racks from 1 to 2"),
+        ("-n 2 --hosts 0", 1, "--hosts must be from 1 to 2"),
+        ("-n 4 --racks 3 --hosts 2", 1, "--hosts must be from 3 to 4"),
+        ("-n 128 --racks 2 --hosts 3", 1, "puts 86 ranks on one switch"),
+        ("-n 2 --queue 1M", 1, "--queue needs a --rate"),
+        ("-n 2 --rate 0=1gbit --queue 1=1M", 1, "--queue needs a --rate"),
+        ("-n 2 --rate 1gbit --queue 1K", 1, "from 16K to 1G"),
+        ("-n 2 --target bridge --restart-switch", 1, "--target bridge has no --restart-switch"),
         ("-n 2 --mtu 575", 1, "from 576 to 9000"),
         ("-n 2 --loss 2=0.1", 1, "--loss names rank 2, but the ranks are 0 to 1"),
         ("-n 2 --target bridge --pcap x", 1, "--target bridge has no --pcap"),

@@ -1,16 +1,18 @@
 //! Starts racks and looks at what they leave.
 
+#[path = "../common/namespaces.rs"]
+pub mod namespaces;
 #[path = "../common/skip.rs"]
 mod skip;
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
+pub use self::namespaces::lacks_namespaces;
 pub use self::skip::skip;
 
 pub const SWITCHSUM: &str = env!("CARGO_BIN_EXE_switchsum");
@@ -62,44 +64,43 @@ impl Ran {
     }
 }
 
-/// Whether the calling test must be skipped, because this system forbids namespaces.
-pub fn lacks_namespaces() -> bool {
-    static FORBIDDEN: OnceLock<bool> = OnceLock::new();
-    let probe = || {
-        Ran::of(&mut script("run -n 1 --target bridge", "true"))
-            .stderr
-            .contains("forbids user namespaces")
-    };
-    let forbidden = *FORBIDDEN.get_or_init(probe);
-    if forbidden {
-        skip("namespaces", "this system forbids user namespaces");
+/// A variable that every process of a command inherits, so that they can be found.
+pub struct Marker(String);
+
+impl Marker {
+    pub fn on(command: &mut Command) -> Self {
+        let (process, thread) = (std::process::id(), std::thread::current().id());
+        let marker = format!("{process}-{thread:?}-{:?}.", Instant::now());
+        command.env("RACK_TEST", &marker);
+        Self(marker)
     }
-    forbidden
+
+    /// The id and command line of each live process that has it.
+    pub fn processes(&self) -> Vec<(Pid, String)> {
+        let text = |path: &Path| {
+            std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).replace('\0', " "))
+        };
+        let ours = |entry: std::fs::DirEntry| {
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            let marked = text(&entry.path().join("environ")).ok()?.contains(&self.0);
+            marked.then_some((pid, text(&entry.path().join("cmdline")).ok()?))
+        };
+        std::fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
+    }
 }
 
 /// A `run` in the background, killed when this is dropped.
 pub struct Background {
     child: Child,
     stdout: BufReader<ChildStdout>,
-    marker: String,
+    marker: Marker,
 }
 
 impl Background {
     /// Starts `command`, and waits until it has printed a line for each of `ranks`.
     pub fn start(command: &mut Command, ranks: usize) -> Self {
-        // Every process of the rack inherits this, and so can be found.
-        let marker = format!(
-            "{}-{:?}-{:?}.",
-            std::process::id(),
-            std::thread::current().id(),
-            Instant::now()
-        );
-        let mut child = command
-            .env("RACK_TEST", &marker)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let marker = Marker::on(command);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let stdout = BufReader::new(child.stdout.take().unwrap());
         let mut started = Self { child, stdout, marker };
         for _ in 0..ranks {
@@ -142,17 +143,21 @@ impl Background {
         Ran { code: self.child.wait().unwrap().code(), stdout, stderr }
     }
 
-    /// The id and command line of each live process that came from this `run`.
+    /// Reads the tool's messages up to the first that has `text`, and returns that.
+    #[track_caller]
+    pub fn wait_for_message(&mut self, text: &str) -> String {
+        let mut messages =
+            std::iter::repeat_with(|| self.message()).take_while(|it| !it.is_empty());
+        messages.find(|message| message.contains(text)).expect(text)
+    }
+
+    /// Runs a script on one of its hosts.
+    pub fn exec(&self, host: &str, text: &str) -> Ran {
+        Ran::of(&mut script(&format!("exec --rack {} {host}", self.id()), text))
+    }
+
     pub fn processes(&self) -> Vec<(Pid, String)> {
-        let text = |path: &Path| {
-            std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).replace('\0', " "))
-        };
-        let ours = |entry: std::fs::DirEntry| {
-            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-            let marked = text(&entry.path().join("environ")).ok()?.contains(&self.marker);
-            marked.then_some((pid, text(&entry.path().join("cmdline")).ok()?))
-        };
-        std::fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
+        self.marker.processes()
     }
 }
 

@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
-use switchsum_testbed::RunningRack;
+use switchsum_testbed::{Rack, RackSpec, RunningRack};
 
-use crate::support::{Background, Ran, lacks_namespaces, script};
+use crate::support::{Background, Ran, SWITCHSUM, lacks_namespaces, script};
 
 #[test]
 fn a_dead_switch_is_named_and_the_ranks_go_on() {
@@ -86,4 +86,13 @@ fn a_running_rack_is_listed_and_hands_out_a_connection_to_its_controller() {
         listed.connect_to_controller().unwrap().peer_addr().unwrap().to_string(),
         "10.77.0.1:7786"
     );
+}
+
+#[test]
+fn the_blocking_calls_work_on_a_thread_of_the_callers_own_runtime() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(async {
+        let rack = Rack::start(&RackSpec::new(2), &[SWITCHSUM.into()]).unwrap();
+        assert_eq!(rack.links().unwrap().len(), if rack.fallback().is_some() { 0 } else { 2 });
+    });
 }

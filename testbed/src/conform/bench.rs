@@ -81,7 +81,7 @@ impl<'a> Bench<'a> {
     /// Opens a UDP socket on a rank's host, and returns its port. Port 0 picks one.
     pub fn bind(&mut self, rank: usize, port: u16) -> Result<u16, Halt> {
         let request = Request::BindOnRank { rank, port };
-        let socket: UdpSocket = self.rack.door.rack().connect_inside(&request)?;
+        let socket: UdpSocket = self.rack.running.connect_inside(&request)?;
         let ready = socket.set_nonblocking(true).and_then(|()| socket.set_broadcast(true));
         let port = ready.and_then(|()| socket.local_addr()).to("set up a UDP socket")?.port();
         self.sockets.insert((rank, port), socket);
@@ -92,12 +92,12 @@ impl<'a> Bench<'a> {
     pub fn address(&self, rank: usize) -> Result<Ipv4Addr, Halt> {
         match self.rack.fallback() {
             Some(_) => Err(Halt::Skip("on loopback the switch forwards nothing")),
-            None => Ok(self.rack.topology.ranks()[rank].address),
+            None => Ok(self.rack.topology.host_of(rank).address),
         }
     }
 
     fn connect(&self, rank: usize) -> Result<TcpStream, Halt> {
-        match self.rack.door.rack().connect_inside(&Request::ConnectFromRank { rank }) {
+        match self.rack.running.connect_inside(&Request::ConnectFromRank { rank }) {
             Err(Error::Failed(why)) => Err(unreachable(why)),
             connected => Ok(connected?),
         }

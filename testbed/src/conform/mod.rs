@@ -118,7 +118,7 @@ pub fn run(
     options: &Options,
     mut report: impl FnMut(Report),
 ) -> Result<()> {
-    if rack.topology.ranks().len() < RANKS || rack.topology.switches().len() > 1 {
+    if rack.topology.rank_hosts().len() < RANKS || rack.topology.switches().len() > 1 {
         return Err(Error::Invalid(format!("the suite needs {RANKS} ranks on one switch")));
     }
     let mut unreachable = None;

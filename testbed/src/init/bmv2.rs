@@ -2,11 +2,10 @@
 //! behind a port of its own.
 
 use std::fs::File;
-use std::io::{self, BufReader, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::fs::MemfdFlags;
@@ -17,11 +16,14 @@ use switchsum_protocol::JobId;
 use switchsum_protocol::control::Counters;
 use switchsum_protocol::job::JobEntry;
 use switchsum_protocol::wire::DEFAULT_PORT;
-use switchsum_switch::{Attachment, Backend, Config};
+use switchsum_switch::{Attachment, Backend, Config, Stopper};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::children::Role;
-use super::target::{STARTUP, Site, Switch, next_line};
+use super::target::{Endpoints, Output, Process, STARTUP, Site, print_under};
 use crate::error::{Context, Error, Result};
+use crate::event_loop::unblock;
 use crate::kernel::namespace::Namespace;
 use crate::kernel::netlink::VethEnd;
 use crate::kernel::packet;
@@ -35,52 +37,66 @@ const THRIFT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9090);
 const NOTIFICATIONS: &str = "--notifications-addr";
 const RETRY: Duration = Duration::from_millis(20);
 
-pub fn start(site: &Site<'_>) -> Result<Switch> {
+pub struct Controller {
+    stopper: Stopper,
+    task: JoinHandle<()>,
+}
+
+impl Controller {
+    /// Returns once it has closed its sockets.
+    pub async fn stop(self) {
+        self.stopper.stop();
+        let _ = self.task.await;
+    }
+}
+
+pub async fn start(site: &Site<'_>) -> Result<(Endpoints, Process)> {
     let (Some(namespace), Some(program)) = (&site.namespace, site.p4) else {
         return Err(Error::Invalid("bmv2 needs namespaces and a compiled program".into()));
     };
     let ports = [&[CONTROLLER_PORT], &site.ports[..]].concat();
-    plug_in(site, namespace, &ports).to("plug the controller into bmv2")?;
+    if site.restarts == 0 {
+        plug_in(site, namespace, &ports).to("plug the controller into bmv2")?;
+    }
 
-    let (output, theirs) = io::pipe().to("start bmv2")?;
-    let mut command = command(site, program, &ports)?;
+    let (mut output, theirs) = Output::pipe().to("start bmv2")?;
+    let mut command = command(site, program, &ports).await?;
     // bmv2 prints its reason for not starting among its greetings, which are otherwise not shown.
     let mut printed = file_in_memory().to("start bmv2")?;
     command.stdout(printed.try_clone().to("start bmv2")?).stderr(theirs);
-    let (on_exit, (ended, ending)) = (site.on_exit.clone(), mpsc::channel());
-    let on_exit = move |exit| {
-        let _ = ended.send(exit);
-        on_exit(exit);
-    };
-    let spawned = site.children.spawn(command, site.namespace.clone(), Role::Switch, on_exit);
-    let pid = spawned.to("start simple_switch")?;
-    let mut output = BufReader::new(output);
-    let lines = std::iter::from_fn(move || next_line(&mut output));
+    let spawned = site.children.spawn(command, site.namespace.clone(), Role::Switch);
+    let mut child = spawned.to("start simple_switch")?;
+    let (pid, children) = (child.pid, site.children.clone());
+    let kill = move || children.signal(Signal::KILL, |child, _| child == pid);
 
     let address = SocketAddrV4::new(site.host.address, DEFAULT_PORT);
     let wiring = Wiring { address, hosts: hosts(site, &ports) };
     let deadline = Instant::now() + STARTUP;
     let runtime = loop {
-        let stream = namespace.within(|| TcpStream::connect(THRIFT));
-        match stream.and_then(|stream| Runtime::start(stream, program, wiring.clone())) {
+        let (stream, program, wiring) =
+            (namespace.within(|| TcpStream::connect(THRIFT)), program.clone(), wiring.clone());
+        match unblock(move || Runtime::start(stream?, &program, wiring)).await {
             Ok(runtime) => break runtime,
-            Err(error) if Instant::now() > deadline => return Err(error).to("program bmv2"),
+            Err(error) if Instant::now() > deadline => {
+                kill();
+                return Err(error).to("program bmv2");
+            }
             Err(_) => {}
         }
-        match ending.recv_timeout(RETRY) {
-            Ok(exit) => {
-                printed.rewind().to("read what bmv2 printed")?;
-                let mut printed = BufReader::new(printed);
-                let printed = std::iter::from_fn(|| next_line(&mut printed))
-                    .take_while(|line| !line.starts_with("Usage:"));
-                let said: String = printed.chain(lines).map(|line| format!("\n{line}")).collect();
-                return Err(Error::Failed(format!("simple_switch {exit} as it started{said}")));
+        if let Ok(exit) = timeout(RETRY, child.ended()).await {
+            let mut bytes = Vec::new();
+            let read = printed.rewind().and_then(|()| printed.read_to_end(&mut bytes));
+            read.to("read what bmv2 printed")?;
+            let printed = String::from_utf8_lossy(&bytes);
+            let printed = printed.lines().take_while(|line| !line.starts_with("Usage:"));
+            let mut said: String = printed.map(|line| format!("\n{}", line.trim_end())).collect();
+            while let Some(line) = output.next_line().await {
+                said += &format!("\n{line}");
             }
-            Err(RecvTimeoutError::Disconnected) => return Err(Error::Ended),
-            Err(RecvTimeoutError::Timeout) => {}
+            return Err(Error::Failed(format!("simple_switch {exit} as it started{said}")));
         }
     };
-    site.pass_on(lines).to("start a thread")?;
+    site.pass_on(Vec::new(), output);
 
     let mut config = Config::new(Attachment::Listen(address));
     config.name = Some(site.host.name.clone());
@@ -90,18 +106,19 @@ pub fn start(site: &Site<'_>) -> Result<Switch> {
         switchsum_switch::Switch::with_backend(&config, program.capacity.clone(), tables)
             .map_err(io::Error::other)
     };
-    let controller = namespace.within(open).to("start bmv2's controller")?;
-    let switch = Switch { address: Some(address.into()), metrics: controller.metrics_address() };
-    let (name, children) = (site.host.name.clone(), site.children.clone());
-    let serve = move || {
-        if let (Err(error), false) = (controller.run(), children.are_ending()) {
-            let _ = io::stderr().write_all(format!("{name}: {error}\n").as_bytes());
+    let controller =
+        namespace.within(open).inspect_err(|_| kill()).to("start bmv2's controller")?;
+    let endpoints =
+        Endpoints { address: Some(address.into()), metrics: controller.metrics_address() };
+    let (name, stopper) = (site.host.name.clone(), controller.stopper());
+    let task = tokio::task::spawn_local(async move {
+        if let Err(error) = unblock(|| controller.run()).await {
+            print_under(&name, &error.to_string()).await;
         }
         // A switch without its controller is no use, and its end is how the owner hears of this.
-        children.signal(Signal::KILL, |child, _| child == pid);
-    };
-    std::thread::Builder::new().spawn(serve).to("start a thread")?;
-    Ok(switch)
+        kill();
+    });
+    Ok((endpoints, Process { child, controller: Some(Controller { stopper, task }) }))
 }
 
 fn plug_in(site: &Site<'_>, namespace: &Namespace, ports: &[&str]) -> io::Result<()> {
@@ -125,16 +142,16 @@ fn file_in_memory() -> io::Result<File> {
 }
 
 /// Whether this build of bmv2 lists `option` in its help.
-fn has_option(site: &Site<'_>, option: &str) -> Result<bool> {
+async fn has_option(site: &Site<'_>, option: &str) -> Result<bool> {
     let (help, theirs) = io::pipe().to("start bmv2")?;
     let mut command = Command::new(bmv2::simple_switch()?);
     command.arg("--help").stdin(Stdio::null()).stdout(theirs).stderr(Stdio::null());
-    let spawned = site.children.spawn(command, site.namespace.clone(), Role::Switch, drop);
+    let spawned = site.children.spawn(command, site.namespace.clone(), Role::Switch);
     spawned.to("start simple_switch")?;
-    Ok(io::read_to_string(help).to("read bmv2's help")?.contains(option))
+    Ok(unblock(|| io::read_to_string(help)).await.to("read bmv2's help")?.contains(option))
 }
 
-fn command(site: &Site<'_>, program: &Program, ports: &[&str]) -> Result<Command> {
+async fn command(site: &Site<'_>, program: &Program, ports: &[&str]) -> Result<Command> {
     // The program and the notification socket live in memory, so that a killed rack leaves no file.
     let mut json = file_in_memory().to("start bmv2")?;
     json.write_all(program.json.as_bytes()).to("start bmv2")?;
@@ -144,7 +161,7 @@ fn command(site: &Site<'_>, program: &Program, ports: &[&str]) -> Result<Command
     }
     command.args(["--thrift-port", &THRIFT.port().to_string(), "--log-level", "off"]);
     // Only a build with nanomsg has that socket.
-    if has_option(site, NOTIFICATIONS)? {
+    if has_option(site, NOTIFICATIONS).await? {
         command.args([NOTIFICATIONS, "inproc://unused"]);
     }
     command.arg("/proc/self/fd/0").stdin(json);
@@ -157,7 +174,7 @@ fn hosts(site: &Site<'_>, ports: &[&str]) -> Vec<Host> {
     let locate = |host: &crate::topology::Host| {
         let mut way_up = std::iter::successors(Some(host), |host| host.parent.map(|up| &all[up]));
         let port = way_up.find_map(|host| ports.iter().position(|port| *port == host.name));
-        let is_leaf = host.rank.is_none() && host.parent.is_some();
+        let is_leaf = host.is_switch() && host.parent.is_some();
         let mac = if is_leaf { switchsum_switch::mac_of(host.address) } else { host.mac() };
         Host { address: host.address, mac, port: port.unwrap_or(0) as u16 }
     };

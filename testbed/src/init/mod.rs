@@ -1,69 +1,105 @@
 //! A rack's init: the process that builds the rack, starts everything in it, and takes it all down
-//! when its owner's end of the lifeline closes.
+//! when its socket to its owner closes.
+//!
+//! Its tasks share one thread. So a child is in the table before it can be reaped, and the thread
+//! whose end would kill the children lasts as long as the rack.
 
 mod bmv2;
 mod children;
 mod network;
-mod serve;
+mod requests;
+mod server;
+mod switches;
 mod target;
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::thread;
+use std::rc::Rc;
 
-use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit};
+use tokio::sync::mpsc;
+use tokio::task::LocalSet;
 
 use self::children::Children;
-use self::serve::Server;
-use crate::channel::Channel;
+use self::server::Server;
+use crate::channel::{self, Receiver, Sender};
 use crate::error::{Context, Error, Result};
+use crate::event_loop;
 use crate::message::Built;
 
 /// The subcommand of the launcher that must call [`init`].
 pub const INIT_COMMAND: &str = "rack-init";
-/// The largest rack needs about six open files a rank.
+/// The init of the largest rack needs about six open files a rank. Ranks inherit the limit, and need
+/// a few for each other rank.
 const OPEN_FILES: u64 = 4096;
 
-/// Acts as a rack's init, with the lifeline as standard input. The process must exit when this returns.
+/// Acts as a rack's init, with the socket to its owner as standard input. The process must exit when this returns.
 pub fn init() -> Result<()> {
-    let stdin = std::io::stdin();
-    if rustix::net::sockopt::socket_domain(&stdin) != Ok(rustix::net::AddressFamily::UNIX) {
+    if rustix::net::sockopt::socket_domain(std::io::stdin()) != Ok(rustix::net::AddressFamily::UNIX)
+    {
         return Err(Error::Invalid(format!(
             "{INIT_COMMAND} is a part of `switchsum run`: use that"
         )));
     }
-    let lifeline =
-        Arc::new(Channel::new(stdin.as_fd().try_clone_to_owned().to("take the lifeline")?));
     raise_open_file_limit();
-    let children = Children::start()?;
-
-    let (owner, brood) = (lifeline.clone(), children.clone());
-    let work = move || {
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            build_and_obey(&owner, brood)
-        }));
-        owner.close();
-        // This thread's children would be killed with it, before switches could finish their files.
-        loop {
-            thread::park();
-        }
-    };
-    thread::Builder::new().spawn(work).to("start a thread")?;
-
-    // Watched apart from the work, so that the rack ends at once even while it is being built.
-    let _ = rustix::io::retry_on_intr(|| {
-        rustix::event::poll(&mut [PollFd::new(&lifeline, PollFlags::RDHUP)], None)
+    // The launcher's own thread may belong to another runtime.
+    let thread = std::thread::Builder::new().spawn(|| {
+        let runtime = event_loop::runtime()?;
+        let ended = runtime.block_on(supervise());
+        // A build that is under way is not waited for.
+        runtime.shutdown_background();
+        ended
     });
-    children.end_all();
+    thread.to("start a thread")?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+async fn supervise() -> Result<()> {
+    let socket = std::io::stdin().as_fd().try_clone_to_owned().and_then(channel::open);
+    let (sender, receiver) = socket.to("reach the rack's owner")?;
+    let (children, mut reaper) = Children::new()?;
+    // The tasks end first, so that none restarts or reports a process that is being ended.
+    let tasks = LocalSet::new();
+    tokio::select! {
+        () = tasks.run_until(serve(sender, receiver, children.clone())) => {}
+        () = reaper.run() => {}
+    }
+    drop(tasks);
+    reaper.end_all().await;
     Ok(())
 }
 
-fn build_and_obey(owner: &Arc<Channel>, children: Arc<Children>) {
-    let Ok((build, _)) = owner.receive() else { return };
-    match Server::build(build, owner.clone(), children) {
-        Ok(server) => server.obey(),
-        Err(error) => drop(owner.send(&Built::Err(error.to_string()), &[])),
+/// Returns when there is no owner, even while the rack is being built.
+async fn serve(owner: Sender, mut receiver: Receiver, children: Rc<Children>) {
+    let Ok((build, _)) = receiver.receive().await else { return };
+    let (to_orders, mut orders) = mpsc::channel(1);
+    let read_orders = async {
+        while let Ok(order) = receiver.receive().await {
+            let _ = to_orders.send(order).await;
+        }
+    };
+    let (to_events, mut events) = mpsc::unbounded_channel();
+    let work = async {
+        let server = match Server::build(build, to_events, children).await {
+            Ok(server) => server,
+            Err(error) => return drop(owner.send(&Built::Err(error.to_string()), &[]).await),
+        };
+        let _ = owner.send(&Built::Ok(server.switch_addresses()), &[]).await;
+        let carry_out_orders = async {
+            while let Some((order, files)) = orders.recv().await {
+                server.carry_out(order, files);
+                // Lets ranks be reaped in the order in which they end, while others still start.
+                tokio::task::yield_now().await;
+            }
+        };
+        let send_events = async {
+            while let Some(event) = events.recv().await {
+                let _ = owner.send(&event, &[]).await;
+            }
+        };
+        tokio::join!(carry_out_orders, send_events);
+    };
+    tokio::select! {
+        () = read_orders => {}
+        () = work => {}
     }
 }
 

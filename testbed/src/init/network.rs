@@ -8,14 +8,10 @@ use crate::error::{Context, Result};
 use crate::kernel::namespace::{self, Namespace};
 use crate::kernel::netlink::{Netlink, VethEnd};
 use crate::kernel::packet::{self, PacketSocket};
-use crate::link::{BURST_BYTES, LinkCounters};
+use crate::link::{BURST_BYTES, LinkCounters, Shaping};
 use crate::relay::{self, Relay};
 use crate::spec::RackSpec;
 use crate::topology::{Host, PREFIX, Topology};
-use crate::units::Rate;
-
-/// Deep enough that a full window waits in the shaper and is not dropped by it.
-const QUEUE_BYTES: u32 = 16 << 20;
 
 /// One interface of a veth pair.
 #[derive(Clone, Copy)]
@@ -23,7 +19,7 @@ struct End<'a> {
     namespace: &'a Namespace,
     name: &'a str,
     mac: Option<[u8; 6]>,
-    rate: Option<Rate>,
+    shaping: Option<Shaping>,
 }
 
 /// Each host's namespace, and the relay in its link upward, in the topology's order.
@@ -48,12 +44,16 @@ impl Network {
                 relays.push(None);
                 continue;
             };
-            let rate = spec.links.rate_of(host.rank);
-            let lower =
-                End { namespace, name: host.interface(), mac: host.rank.map(|_| host.mac()), rate };
-            let upper = End { namespace: &hosts[parent], name: &host.name, mac: None, rate };
+            let shaping = spec.links.shaping_of(host);
+            let lower = End {
+                namespace,
+                name: host.interface(),
+                mac: (!host.is_switch()).then(|| host.mac()),
+                shaping,
+            };
+            let upper = End { namespace: &hosts[parent], name: &host.name, mac: None, shaping };
             relays.push(wiring.connect(host, lower, upper, &mut relay_host)?);
-            if host.rank.is_some() {
+            if !host.is_switch() {
                 address_rank(&namespace.netlink, host, topology)
                     .to(format_args!("give {} its address", host.name))?;
             }
@@ -97,7 +97,7 @@ impl Wiring<'_> {
         upper: End<'_>,
         relay_host: &mut Option<Arc<Namespace>>,
     ) -> Result<Option<Relay>> {
-        let faults = self.spec.links.faults_of(host.rank);
+        let faults = self.spec.links.faults_of(host);
         if faults.is_clean() {
             return self.pair([lower, upper]).map(|()| None);
         }
@@ -106,8 +106,8 @@ impl Wiring<'_> {
             None => relay_host.insert(new_host("relay")?),
         };
         let (below, above) = (format!("{}-below", host.name), format!("{}-above", host.name));
-        self.pair([lower, End { namespace, name: &below, mac: None, rate: None }])?;
-        self.pair([upper, End { namespace, name: &above, mac: None, rate: None }])?;
+        self.pair([lower, End { namespace, name: &below, mac: None, shaping: None }])?;
+        self.pair([upper, End { namespace, name: &above, mac: None, shaping: None }])?;
         let sockets =
             namespace.within(|| Ok([PacketSocket::open(&below)?, PacketSocket::open(&above)?]));
         // A host's address names its link however many others there are.
@@ -125,10 +125,10 @@ impl Wiring<'_> {
         });
         let made = ends[0].namespace.netlink.add_veth(veth, self.spec.link_mtu(), self.offload);
         made.to("make a veth pair, which needs the kernel module veth")?;
-        for End { namespace, name, rate, .. } in ends {
-            if let Some(rate) = rate {
+        for End { namespace, name, shaping, .. } in ends {
+            if let Some(Shaping { rate, queue }) = shaping {
                 let bytes = rate.bits_per_second() / 8;
-                let shaped = namespace.netlink.shape(name, bytes, BURST_BYTES, QUEUE_BYTES);
+                let shaped = namespace.netlink.shape(name, bytes, BURST_BYTES, queue);
                 shaped.to("limit a link's rate, which needs the kernel module sch_tbf")?;
             }
             if !self.offload {
@@ -148,7 +148,7 @@ fn address_rank(netlink: &Netlink, host: &Host, topology: &Topology) -> io::Resu
     // All namespaces share one limit on learned neighbours, by default 1024, which 33 ranks that all
     // talk would pass. Permanent ones do not count.
     let interface = netlink.index(host.interface())?;
-    let mut others = topology.ranks().iter().filter(|other| other.rank != host.rank);
+    let mut others = topology.rank_hosts().iter().filter(|other| other.address != host.address);
     others.try_for_each(|other| netlink.add_neighbour(interface, other.address, other.mac()))
 }
 

@@ -1,19 +1,24 @@
 //! What sits in a switch's namespace. A new target is one more arm in [`start`] and [`takes_offload`].
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::io::{self, PipeWriter, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::children::{Children, Role};
+use rustix::process::Signal;
+use tokio::io::{AsyncBufReadExt, BufReader, Split};
+use tokio::net::unix::pipe;
+use tokio::time::timeout;
+
+use super::bmv2;
+use super::children::{Child, Children, Role};
 use crate::error::{Context, Error, Result};
+use crate::event_loop::unblock;
 use crate::kernel::namespace::Namespace;
-use crate::message::Exit;
 use crate::spec::{RackSpec, Target};
 use crate::topology::{Host, PREFIX, Topology};
 
@@ -23,7 +28,7 @@ pub const STARTUP: Duration = Duration::from_secs(60);
 pub struct Site<'a> {
     pub spec: &'a RackSpec,
     pub launcher: &'a [OsString],
-    pub children: &'a Arc<Children>,
+    pub children: &'a Rc<Children>,
     pub p4: Option<&'a switchsum_p4::bmv2::Program>,
     pub topology: &'a Topology,
     pub host: &'a Host,
@@ -32,17 +37,34 @@ pub struct Site<'a> {
     pub ports: Vec<&'a str>,
     /// Where the switch above listens. It is already running.
     pub parent: Option<SocketAddr>,
-    /// To be called if one of the switch's processes ends.
-    pub on_exit: Arc<dyn Fn(Exit) + Send + Sync>,
+    /// Where this switch listened before it died, and must listen again.
+    pub former_address: Option<SocketAddr>,
+    /// How many times it has died.
+    pub restarts: u32,
 }
 
-/// A switch that is ready.
-#[derive(Default)]
-pub struct Switch {
+#[derive(Clone, Copy, Default)]
+pub struct Endpoints {
     /// Where ranks reach it, if it sums.
     pub address: Option<SocketAddr>,
     /// Where it serves metrics, in its own namespace.
     pub metrics: Option<SocketAddr>,
+}
+
+/// What runs a switch.
+pub struct Process {
+    pub child: Child,
+    /// Its controller, if that is not a part of the child.
+    pub controller: Option<bmv2::Controller>,
+}
+
+impl Process {
+    /// Ends what outlives the child, so that another switch can take its place.
+    pub async fn release_address(self) {
+        if let Some(controller) = self.controller {
+            controller.stop().await;
+        }
+    }
 }
 
 /// Whether the target reads frames longer than the MTU, with their checksums unfinished.
@@ -53,17 +75,17 @@ pub fn takes_offload(target: Target) -> bool {
     }
 }
 
-/// Starts a switch, and returns when it is ready.
-pub fn start(site: &Site<'_>) -> Result<Switch> {
+/// Starts a switch, and returns when it is ready. A bridge has neither endpoints nor a process.
+pub async fn start(site: &Site<'_>) -> Result<Option<(Endpoints, Process)>> {
     match site.spec.target {
-        Target::Emulator => emulator(site),
-        Target::Bmv2 if site.parent.is_some() => emulator(site),
-        Target::Bmv2 => super::bmv2::start(site),
-        Target::Bridge => bridge(site),
+        Target::Emulator => emulator(site).await.map(Some),
+        Target::Bmv2 if site.parent.is_some() => emulator(site).await.map(Some),
+        Target::Bmv2 => bmv2::start(site).await.map(Some),
+        Target::Bridge => bridge(site).map(|()| None),
     }
 }
 
-fn bridge(site: &Site<'_>) -> Result<Switch> {
+fn bridge(site: &Site<'_>) -> Result<()> {
     const NAME: &str = "br0";
     let namespace = site
         .namespace
@@ -76,11 +98,10 @@ fn bridge(site: &Site<'_>) -> Result<Switch> {
         netlink.set_up(NAME)?;
         netlink.wait_until_running(NAME)
     };
-    build().to("make a bridge, which needs the kernel module bridge")?;
-    Ok(Switch::default())
+    build().to("make a bridge, which needs the kernel module bridge")
 }
 
-fn emulator(site: &Site<'_>) -> Result<Switch> {
+async fn emulator(site: &Site<'_>) -> Result<(Endpoints, Process)> {
     let Site { spec, host, .. } = site;
     let mut command = Command::new(&site.launcher[0]);
     command.args(&site.launcher[1..]).args(["switch", "--name", &host.name]);
@@ -88,47 +109,46 @@ fn emulator(site: &Site<'_>) -> Result<Switch> {
         command.args(site.ports.iter().flat_map(|port| ["--port", port]));
         command.arg(format!("--address={}/{PREFIX}", host.address));
     } else {
-        command.arg("--listen=127.0.0.1:0");
+        let address = site.former_address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+        command.arg(format!("--listen={address}"));
     }
     command.args(spec.metrics.map(|_| "--metrics=127.0.0.1:0"));
     command.args(site.parent.map(|address| format!("--parent={address}")));
     command.args(spec.switch_memory.map(|bytes| format!("--switch-memory={bytes}")));
     if let Some(file) = &spec.pcap {
         let mut flag = OsString::from("--pcap=");
-        flag.push(capture_file(Path::new(file), host));
+        flag.push(capture_file(Path::new(file), host, site.restarts));
         command.arg(flag);
     }
-    site.spawn_until_listening(command)
+    site.spawn_until_listening(command).await
 }
 
-/// The root writes `sum.pcap`, and a leaf `sum.leaf0.pcap`.
-fn capture_file(file: &Path, host: &Host) -> OsString {
-    if host.parent.is_none() {
+/// The root writes `sum.pcap`, and a leaf `sum.leaf0.pcap`. After its first restart that leaf writes
+/// `sum.leaf0.1.pcap`, which spares the capture of its death.
+fn capture_file(file: &Path, host: &Host, restarts: u32) -> PathBuf {
+    let leaf = host.parent.map(|_| host.name.clone());
+    let tags: Vec<_> =
+        leaf.into_iter().chain((restarts > 0).then(|| restarts.to_string())).collect();
+    if tags.is_empty() {
         return file.into();
     }
-    file.with_extension(&host.name)
-        .with_added_extension(file.extension().unwrap_or_default())
-        .into()
+    file.with_extension(tags.join(".")).with_added_extension(file.extension().unwrap_or_default())
 }
 
 impl Site<'_> {
     /// Starts a process of this switch, and waits for it to print `listening on ADDRESS`.
     /// Whatever else it prints is passed on under the switch's name.
-    fn spawn_until_listening(&self, mut command: Command) -> Result<Switch> {
+    async fn spawn_until_listening(&self, mut command: Command) -> Result<(Endpoints, Process)> {
         let action = format!("start the {} on {}", self.spec.target, self.host.name);
-        let (output, theirs) = UnixStream::pair().to(&action)?;
-        output.set_read_timeout(Some(STARTUP)).to(&action)?;
-        let theirs = OwnedFd::from(theirs);
+        let (mut output, theirs) = Output::pipe().to(&action)?;
         command.stdin(Stdio::null()).stdout(theirs.try_clone().to(&action)?).stderr(theirs);
-        let on_exit = self.on_exit.clone();
-        self.children
-            .spawn(command, self.namespace.clone(), Role::Switch, move |exit| on_exit(exit))
-            .to(&action)?;
+        let child =
+            self.children.spawn(command, self.namespace.clone(), Role::Switch).to(&action)?;
 
-        let mut output = BufReader::new(output);
-        let (mut switch, mut said) = (Switch::default(), Vec::new());
-        while switch.address.is_none() {
-            let Some(line) = next_line(&mut output) else {
+        let (mut endpoints, mut said) = (Endpoints::default(), Vec::new());
+        while endpoints.address.is_none() {
+            let Ok(Some(line)) = timeout(STARTUP, output.next_line()).await else {
+                self.children.signal(Signal::KILL, |pid, _| pid == child.pid);
                 let why =
                     if said.is_empty() { "it never became ready".into() } else { said.join("\n") };
                 return Err(Error::Failed(format!(
@@ -137,34 +157,49 @@ impl Site<'_> {
                 )));
             };
             if let Some(address) = line.strip_prefix("listening on ") {
-                switch.address = address.parse().ok();
+                endpoints.address = address.parse().ok();
             } else if let Some(address) = line.strip_prefix("metrics at http://") {
-                switch.metrics = address.trim_end_matches("/metrics").parse().ok();
+                endpoints.metrics = address.trim_end_matches("/metrics").parse().ok();
             } else {
                 said.push(line);
             }
         }
-        output.get_ref().set_read_timeout(None).to(&action)?;
-        let rest = std::iter::from_fn(move || next_line(&mut output));
-        self.pass_on(said.into_iter().chain(rest)).to(&action)?;
-        Ok(switch)
+        self.pass_on(said, output);
+        Ok((endpoints, Process { child, controller: None }))
     }
 
-    /// Prints `lines` under the switch's name, as they come.
-    pub fn pass_on(&self, lines: impl Iterator<Item = String> + Send + 'static) -> io::Result<()> {
-        let (name, children) = (self.host.name.clone(), self.children.clone());
-        let pass_on = move || {
-            // A leaf that sees its parent go as the rack ends has no news.
-            for line in lines.filter(|_| !children.are_ending()) {
-                let _ = io::stderr().write_all(format!("{name}: {line}\n").as_bytes());
+    /// Prints what the switch has `said`, then the rest of its output as it comes.
+    pub fn pass_on(&self, said: Vec<String>, mut output: Output) {
+        let name = self.host.name.clone();
+        tokio::task::spawn_local(async move {
+            for line in said {
+                print_under(&name, &line).await;
             }
-        };
-        std::thread::Builder::new().spawn(pass_on).map(drop)
+            while let Some(line) = output.next_line().await {
+                print_under(&name, &line).await;
+            }
+        });
     }
 }
 
-pub fn next_line(output: &mut impl BufRead) -> Option<String> {
-    let mut line = Vec::new();
-    (output.read_until(b'\n', &mut line).ok()? > 0)
-        .then(|| String::from_utf8_lossy(&line).trim_end().into())
+/// Prints a line under a switch's name. A full pipe holds up only the caller.
+pub async fn print_under(name: &str, line: &str) {
+    let line = format!("{name}: {line}\n");
+    let _ = unblock(move || io::stderr().write_all(line.as_bytes())).await;
+}
+
+/// What a child prints.
+pub struct Output(Split<BufReader<pipe::Receiver>>);
+
+impl Output {
+    pub fn pipe() -> io::Result<(Self, PipeWriter)> {
+        let (ours, theirs) = io::pipe()?;
+        let ours = pipe::Receiver::from_owned_fd(ours.into())?;
+        Ok((Self(BufReader::new(ours).split(b'\n')), theirs))
+    }
+
+    pub async fn next_line(&mut self) -> Option<String> {
+        let line = self.0.next_segment().await.ok()??;
+        Some(String::from_utf8_lossy(&line).trim_end().into())
+    }
 }

@@ -7,3 +7,6 @@ pub mod namespace;
 pub mod netlink;
 #[allow(unsafe_code)]
 pub mod packet;
+pub mod processes;
+#[allow(unsafe_code)]
+pub mod signal;

@@ -13,6 +13,7 @@ use rustix::process::Signal;
 use rustix::thread::{self, CapabilitySet, LinkNameSpaceType, UnshareFlags};
 
 use super::netlink::Netlink;
+use super::signal;
 
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 
@@ -95,9 +96,19 @@ impl Namespace {
 
 /// Makes `command` run in `namespace`, if any, with no more than `keep` of the init's capabilities.
 ///
-/// It leads a process group, and is killed if the thread that spawns it ends.
-pub fn confine(command: &mut Command, namespace: Option<Arc<Namespace>>, keep: CapabilitySet) {
+/// It leads a session, unless it is to stay `in_our_group`, and is killed if the thread that spawns
+/// it ends.
+pub fn confine(
+    command: &mut Command,
+    namespace: Option<Arc<Namespace>>,
+    keep: CapabilitySet,
+    in_our_group: bool,
+) {
     let prepare = move || {
+        if !in_our_group {
+            rustix::process::setsid()?;
+        }
+        signal::block_job_signals(false);
         if let Some(namespace) = &namespace {
             namespace.enter()?;
             // What is not inheritable stops being ambient too.
@@ -108,7 +119,7 @@ pub fn confine(command: &mut Command, namespace: Option<Arc<Namespace>>, keep: C
         Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
     };
     // SAFETY: `prepare` makes system calls only: it takes no lock and allocates nothing.
-    unsafe { command.process_group(0).pre_exec(prepare) };
+    unsafe { command.pre_exec(prepare) };
 }
 
 /// Gives the init's mount namespace the `/proc` of its PID namespace, and this `/etc/hosts`.

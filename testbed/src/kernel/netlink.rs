@@ -14,9 +14,15 @@ const VETH_INFO_PEER: u16 = 1;
 const IFLA_BR_MCAST_SNOOPING: u16 = 23;
 const TCA_TBF_PARMS: u16 = 1;
 const TCA_TBF_RATE64: u16 = 4;
+const TCA_TBF_PRATE64: u16 = 5;
 const TCA_TBF_BURST: u16 = 6;
+const TCA_TBF_PBURST: u16 = 7;
 const TC_H_ROOT: u32 = u32::MAX;
 const TC_LINKLAYER_ETHERNET: u8 = 1;
+/// A queue this long holds any offloaded frame, with the headers of all its packets.
+const OFFLOADED_QUEUE_BYTES: u32 = 128 << 10;
+/// Above every link's rate, in bytes a second.
+const PEAK_RATE: u64 = 1 << 38;
 
 /// One attribute, padded to four bytes. Its value may be further attributes.
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
@@ -90,7 +96,7 @@ impl Netlink {
         Ok(rustix::net::netdevice::name_to_index(&self.0, name)?)
     }
 
-    /// Makes a veth pair. Without `offload`, the kernel cuts frames into wire packets before they leave an end.
+    /// Makes a veth pair. Without `offload`, the kernel segments frames into wire packets before they leave an end.
     pub fn add_veth(&self, ends: [VethEnd<'_>; 2], mtu: u32, offload: bool) -> io::Result<()> {
         let [first, second] = ends.map(|end| {
             let mut bytes = link(end.name, 0);
@@ -169,15 +175,21 @@ impl Netlink {
 
     /// Limits what leaves `name` with a token bucket. All sizes are bytes.
     pub fn shape(&self, name: &str, per_second: u64, burst: u32, queue: u32) -> io::Result<()> {
-        // A `tc_tbf_qopt`: the rate, no peak rate, the queue's limit, and two times that the burst replaces.
-        let rate = u32::try_from(per_second).unwrap_or(u32::MAX);
-        let parameters =
-            [vec![0, TC_LINKLAYER_ETHERNET, 0, 0], words(&[0, rate, 0, 0, 0, queue, 0, 0])]
-                .concat();
+        // A shorter queue would drop a long frame every time. The shaper segments a frame that is
+        // longer than the bucket of its peak rate, so such a queue gets one.
+        let peak = if queue < OFFLOADED_QUEUE_BYTES { PEAK_RATE } else { 0 };
+        let rate_spec = |rate: u64| {
+            let rate = u32::try_from(rate).unwrap_or(u32::MAX);
+            [vec![0, TC_LINKLAYER_ETHERNET, 0, 0], words(&[0, rate])].concat()
+        };
+        // A `tc_tbf_qopt` ends with two times, which the sizes of the buckets replace.
+        let parameters = [rate_spec(per_second), rate_spec(peak), words(&[queue, 0, 0])].concat();
         let options = [
             attribute(TCA_TBF_PARMS, &parameters),
             attribute(TCA_TBF_RATE64, &per_second.to_ne_bytes()),
             number(TCA_TBF_BURST, burst),
+            attribute(TCA_TBF_PRATE64, &peak.to_ne_bytes()),
+            number(TCA_TBF_PBURST, queue),
         ];
         let parts = [
             words(&[0, self.index(name)?, 0, TC_H_ROOT, 0]),
