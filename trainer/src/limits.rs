@@ -12,7 +12,8 @@ pub const MAX_NODES: usize = 50_000;
 pub const MAX_VALUES: usize = 1 << 28;
 /// Steps of one operation for one row.
 pub const MAX_WORK: usize = 1 << 32;
-/// Values that a rank holds for a batch, and again for its shard.
+/// Values that a rank holds for a batch, and again for its shard, where a sparse row
+/// counts only the values that it lists.
 pub const MAX_HELD_VALUES: usize = 1 << 30;
 /// Bytes in a data file, after decompression.
 pub const MAX_DATA_BYTES: usize = 1 << 32;

@@ -3,12 +3,15 @@
 use std::io::Write;
 use std::path::Path;
 
+use switchsum_workloads::memory;
+
 use crate::checkpoint::{self, Checkpoint};
 use crate::data::encoding::{Coding, Encoding};
+use crate::data::rows::Rows;
 use crate::data::{DataFile, Table};
 use crate::error::{Error, Result};
 use crate::language::Model;
-use crate::score::{Score, Tally, each_batch};
+use crate::score::{Score, Tally, batch_bytes, each_batch};
 
 /// What a model predicts for each row of a file.
 #[non_exhaustive]
@@ -38,22 +41,32 @@ pub fn predict(mut model: Model, weights: &Path, data: &DataFile) -> Result<Pred
             "the model predicts nothing; give it a line \"prediction = ...\" and train it".into(),
         ));
     };
-    let params = checkpoint.state(&graph, 1)?.remove(0);
+    let params = checkpoint.state((&model, &graph), 1, |note| notes.push(note))?.remove(0);
     let encoding = checkpoint.header.encoding;
-    let mut table = Table::open(data, encoding.table.names.is_some())?;
+    drop(bytes);
+    let mut table = Table::open(data, Some(&encoding.table))?;
     let mut columns = encoding.find_in(&table)?;
     notes.append(&mut table.notes);
     notes.extend(encoding.surplus(&table));
     // Targets are only for the score, so blank or new ones must not stand in the way of predicting.
-    let mut rows = encoding.encode(&table, &columns, |_| true);
+    let mut rows = Rows::encode(&encoding, &table, &columns, |_| true);
     if let Err(error) = &rows
         && columns.len() == graph.fields.len()
     {
         notes.push(format!("not scored: {error}"));
         columns.pop();
-        rows = encoding.encode(&table, &columns, |_| true);
+        rows = Rows::encode(&encoding, &table, &columns, |_| true);
     }
-    let (rows, coding, mut values) = (rows?, &encoding.output().coding, Vec::new());
+    let (rows, coding) = (rows?, &encoding.output().coding);
+    let count = rows.count * coding.width();
+    table.check_memory(
+        count * size_of::<f32>(),
+        &format!("the predictions of {} rows", rows.count),
+    )?;
+    let mut values = Vec::with_capacity(count);
+    memory::check(batch_bytes(&graph)).map_err(|no_room| {
+        Error::Settings(format!("{no_room} to run the model; give the process more memory"))
+    })?;
     notes.extend(rows.unseen_note());
     each_batch(&graph, &params, &rows, |pass, _| values.extend_from_slice(pass.value(prediction)))?;
     if let Some(at) = values.iter().position(|value| !value.is_finite()) {

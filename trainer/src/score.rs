@@ -5,9 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::{Machine, Pass};
-use crate::data::encoding::{Coding, Rows};
+use crate::data::encoding::Coding;
+use crate::data::rows::Rows;
 use crate::error::Result;
-use crate::graph::Graph;
+use crate::graph::{Graph, Op, volume};
 
 /// How well a model does on rows whose targets are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -45,6 +46,25 @@ impl fmt::Display for Score {
     }
 }
 
+/// As many rows as keep the matrix library busy, unless they would take more than 16 MiB.
+fn batch_rows(graph: &Graph) -> usize {
+    ((1 << 22) / Machine::<f32>::values(graph, 1).max(1)).clamp(1, 256)
+}
+
+/// The memory that [`each_batch`] takes to find the loss and the prediction.
+pub fn batch_bytes(graph: &Graph) -> usize {
+    let (mut needed, mut values) = (vec![false; graph.nodes.len()], 0);
+    graph.loss.iter().chain(&graph.prediction).for_each(|root| needed[*root] = true);
+    let rows = batch_rows(graph);
+    for (id, node) in graph.nodes.iter().enumerate().rev() {
+        if needed[id] && !matches!(node.op, Op::Param(_)) {
+            node.operands.iter().for_each(|operand| needed[operand.node] = true);
+            values += volume(node.shape(), rows);
+        }
+    }
+    values * size_of::<f32>()
+}
+
 /// Calls `visit` with each batch of `rows` and its fields.
 pub fn each_batch(
     graph: &Graph,
@@ -52,8 +72,7 @@ pub fn each_batch(
     rows: &Rows,
     mut visit: impl FnMut(&mut Pass<f32>, &[Vec<f32>]),
 ) -> Result<()> {
-    // As many rows as keep the matrix library busy, unless they would take more than 16 MiB.
-    let size = ((1 << 22) / Machine::<f32>::values(graph, 1).max(1)).clamp(1, 256);
+    let size = batch_rows(graph);
     let (mut machine, mut batch) = (Machine::new(graph, size)?, Vec::new());
     for start in (0..rows.count).step_by(size) {
         let chosen = start..rows.count.min(start + size);

@@ -14,6 +14,7 @@ pub mod bench;
 pub mod demo;
 mod error;
 mod file;
+pub mod memory;
 pub mod reduce;
 mod together;
 

@@ -2,7 +2,7 @@
 
 use switchsum::{Config, Group, Op};
 
-use crate::Error;
+use crate::{Error, memory};
 
 /// Joins the job only to fail it with `error`, so that no other rank waits for this one.
 pub fn join_only_to_abort(config: Config, error: &Error) {
@@ -35,25 +35,10 @@ pub(crate) fn gather(group: &mut Group, own: u64) -> Result<Vec<u64>, Error> {
 
 /// `count` zeros, or an error if this host lacks the memory.
 pub(crate) fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>, Error> {
-    let bytes = count.saturating_mul(size_of::<T>());
-    let mut buffer = Vec::new();
-    if !fits_in_memory(bytes) || buffer.try_reserve_exact(count).is_err() {
-        let problem = format!("this host has no room for {bytes} bytes; ask for a smaller size");
-        return Err(Error::Request(problem));
-    }
+    let mut buffer = memory::with_capacity(count)
+        .map_err(|no_room| Error::Request(format!("{no_room}; ask for a smaller size")))?;
     buffer.resize(count, T::default());
     Ok(buffer)
-}
-
-/// Linux grants more memory than it has and kills the process that uses it, so ask it first.
-pub(crate) fn fits_in_memory(bytes: usize) -> bool {
-    let Ok(report) = std::fs::read_to_string("/proc/meminfo") else { return true };
-    let kibibytes = |name| {
-        let line = report.lines().find_map(|line| line.strip_prefix(name))?;
-        line.trim_end_matches("kB").trim().parse::<usize>().ok()
-    };
-    kibibytes("MemAvailable:")
-        .is_none_or(|free| bytes / 1024 <= free + kibibytes("SwapFree:").unwrap_or(0))
 }
 
 /// Random-looking bits that any rank can work out for any other (SplitMix64's output function).

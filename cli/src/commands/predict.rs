@@ -27,7 +27,7 @@ pub struct Args {
 pub struct Files {
     /// The model file
     pub model: PathBuf,
-    /// CSV, LIBSVM or IDX data, gzipped or not
+    /// CSV, LIBSVM or IDX data, plain or as gzip, bzip2 or xz
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
     /// The checkpoint [default: the model's name with .safetensors, in this folder]

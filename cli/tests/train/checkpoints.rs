@@ -146,3 +146,22 @@ fn a_checkpoint_is_written_through_a_link_but_not_over_a_read_only_file() {
     std::fs::set_permissions(folder.path("real"), PermissionsExt::from_mode(0o444)).unwrap();
     folder.refuses("train svm.model --data data.csv --epochs 1", "read-only");
 }
+
+#[test]
+fn a_checkpoint_keeps_its_permissions() {
+    let folder = Folder::new();
+    folder.write("data.csv", table(50));
+    let (train, path) = ("train linear.model --data data.csv", folder.path("linear.safetensors"));
+    folder.run(&format!("{train} --epochs 1"));
+    for (mode, flags) in [
+        (0o600, "--resume --epochs 2"),
+        (0o666, "--epochs 1"),
+        (0o640, "--optimizer sgd --rate 30"),
+    ] {
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(mode)).unwrap();
+        let status = folder.command(&format!("{train} {flags}")).output().unwrap().status;
+        // The last run diverges, and puts the old checkpoint back.
+        assert_eq!(status.success(), mode != 0o640);
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, mode, "{flags}");
+    }
+}

@@ -2,10 +2,11 @@
 
 mod checkpoints;
 mod files;
+mod libsvm;
+mod memory;
 mod quality;
 mod ranks;
-#[path = "../common/skip.rs"]
-mod skip;
+mod released;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -20,14 +21,16 @@ struct Folder(tempfile::TempDir);
 impl Folder {
     fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        for model in
-            std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../trainer/models"))
-                .unwrap()
-        {
-            let model = model.unwrap();
-            std::fs::copy(model.path(), folder.0.path().join(model.file_name())).unwrap();
-        }
+        folder.copy_from("../trainer/models");
         folder
+    }
+
+    /// Copies in the files of a folder of the repository.
+    fn copy_from(&self, source: &str) {
+        for file in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(source)).unwrap() {
+            let file = file.unwrap();
+            std::fs::copy(file.path(), self.0.path().join(file.file_name())).unwrap();
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -42,13 +45,27 @@ impl Folder {
         std::fs::read(self.path(name)).unwrap()
     }
 
-    /// `line` is cut at spaces, and the word `switchsum` in it is the binary.
+    /// `line` is cut at spaces, and the word `switchsum` in it is the binary. If it starts with
+    /// `ulimit-v KIB`, that limits the command's memory.
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(SWITCHSUM);
+        let (mut command, line) = match line.strip_prefix("ulimit-v ") {
+            None => (Command::new(SWITCHSUM), line),
+            Some(rest) => {
+                let (limit, line) = rest.split_once(' ').unwrap();
+                let mut shell = Command::new("/bin/sh");
+                shell.args(["-c", r#"ulimit -v "$0" && exec "$@""#, limit, SWITCHSUM]);
+                (shell, line)
+            }
+        };
         let words =
             line.split_whitespace().map(|word| if word == "switchsum" { SWITCHSUM } else { word });
         command.args(words).current_dir(self.0.path()).env_clear();
         command
+    }
+
+    /// The numbers that a `predict` command prints.
+    fn predictions(&self, line: &str) -> Vec<f64> {
+        self.run(line).0.lines().skip(1).map(|line| line.parse().unwrap()).collect()
     }
 
     /// The stdout and stderr of a command that must succeed.
@@ -65,7 +82,7 @@ impl Folder {
         let output = self.command(line).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(
-            !output.status.success() && !stderr.contains("panicked"),
+            output.status.code().is_some_and(|code| code != 0) && !stderr.contains("panicked"),
             "{line}: {}\n{stderr}",
             output.status
         );
@@ -107,12 +124,4 @@ fn table(rows: usize) -> String {
         format!("{a},{},{},{}\n", b - 2.0, c, u8::from(a + b > c + 2.0))
     };
     "a,b,c,target\n".to_owned() + &(0..rows).map(row).collect::<String>()
-}
-
-/// Whether `path` exists; if not, the test is skipped.
-fn present(path: &Path) -> bool {
-    if !path.exists() {
-        skip::skip("data", &format!("{} is absent", path.display()));
-    }
-    path.exists()
 }

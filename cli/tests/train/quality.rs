@@ -1,44 +1,64 @@
 //! Models learn what they should.
 
-use std::path::Path;
+use crate::{Folder, noise, table};
 
-use crate::{Folder, noise, present, table};
-
-#[test]
-fn public_tables_score_within_two_points_of_scikit_learn() {
-    let tables = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/tables");
-    if !present(&tables) {
-        return;
-    }
-    let folder = Folder::new();
-    std::os::unix::fs::symlink(tables, folder.path("tables")).unwrap();
-    for (model, table, metric, reference) in [
-        ("logistic.model", "breast-cancer", "accuracy", 0.958),
-        ("svm.model", "breast-cancer", "accuracy", 0.972),
-        ("linear.model", "diabetes", "r2", 0.359),
-        ("network.model --set hidden=64", "digits", "accuracy", 0.971),
-    ] {
-        let score = folder.score(
-            &format!(
-                "train {model} --data tables/{table}-train.csv --test tables/{table}-test.csv"
-            ),
-            metric,
-        );
-        assert!(score >= reference - 0.02, "{model} on {table}: {score}");
-    }
+/// Rows of 8 inputs of unlike sizes, with a signal that is linear in them and some noise, both about 0.
+fn noisy_rows(seed: u32, count: usize) -> Vec<(String, f64, f64)> {
+    let mut noise = noise(seed).map(|it| 2.0 * it - 1.0);
+    let row = |_| {
+        let inputs: Vec<_> = (0..8).zip(noise.by_ref()).collect();
+        let cell = |&(at, x): &(i32, f64)| format!("{},", (x + 3.0) * 10f64.powi(at - 4));
+        let signal = inputs.iter().map(|(at, x)| f64::from(at - 3) * x).sum();
+        (inputs.iter().map(cell).collect(), signal, 3.0 * noise.next().unwrap())
+    };
+    (0..count).map(row).collect()
 }
 
 #[test]
-fn the_network_reaches_86_percent_on_fashion_mnist() {
-    let data = "/usr/share/datasets/fashion-mnist";
-    if present(Path::new(data)) {
-        let files = format!(
-            "--data {data}/train-images-idx3-ubyte.gz --test {data}/t10k-images-idx3-ubyte.gz"
-        );
-        let accuracy =
-            Folder::new().score(&format!("train network.model {files} --epochs 4"), "accuracy");
-        assert!(accuracy >= 0.86, "{accuracy}");
+fn models_score_within_two_points_of_the_rule_that_made_the_data() {
+    let (folder, train, test) = (Folder::new(), noisy_rows(1, 1500), noisy_rows(50_000, 1000));
+    let score = |model: &str, metric, target: fn(f64) -> f64| {
+        for (name, rows) in [("train.csv", &train), ("test.csv", &test)] {
+            let line = |(cells, signal, noise): &(String, f64, f64)| {
+                format!("{cells}{}\n", target(signal + noise))
+            };
+            folder.write(name, rows.iter().map(line).collect::<String>());
+        }
+        folder.score(&format!("train {model} --data train.csv --test test.csv"), metric)
+    };
+    let right = test.iter().filter(|(_, signal, noise)| signal * (signal + noise) > 0.0).count();
+    for model in ["logistic.model", "svm.model", "network.model --set hidden=4"] {
+        let accuracy = score(model, "accuracy", f64::signum);
+        assert!((accuracy - right as f64 / 1000.0).abs() < 0.02, "{model}: {accuracy}, {right}");
     }
+    let errors: f64 = test.iter().map(|(.., noise)| noise.powi(2)).sum();
+    let variation: f64 = test.iter().map(|(_, signal, noise)| (signal + noise).powi(2)).sum();
+    let explained = score("linear.model", "r2", |target| target);
+    assert!((explained - (1.0 - errors / variation)).abs() < 0.02, "{explained}");
+}
+
+#[test]
+fn the_network_tells_noisy_images_of_a_row_from_those_of_a_column() {
+    let folder = Folder::new();
+    // Every pixel is as often lit in one class as in the other, so no linear model can do this.
+    for (name, seed, count) in [("train", 1, 1000u32), ("test", 100_000, 200)] {
+        let mut noise = noise(seed);
+        let mut pixel = |image: u32, at: u32| {
+            let lit = [at / 6, at % 6][image as usize % 2] == image / 2 % 6;
+            (100.0 * noise.next().unwrap()) as u8 + 150 * u8::from(lit)
+        };
+        let shape = [count, 6, 6].map(u32::to_be_bytes);
+        let mut images = [&[0, 0, 8, 3], shape.as_flattened()].concat();
+        images.extend((0..count * 36).map(|at| pixel(at / 36, at % 36)));
+        let mut labels = [[0, 0, 8, 1], shape[0]].concat();
+        labels.extend((0..count).map(|image| image as u8 % 2));
+        folder.write(&format!("{name}-images-idx3-ubyte"), images);
+        folder.write(&format!("{name}-labels-idx1-ubyte"), labels);
+    }
+    let files = "--data train-images-idx3-ubyte --test test-images-idx3-ubyte --epochs 10";
+    let [network, linear] = ["network", "logistic"]
+        .map(|model| folder.score(&format!("train {model}.model {files}"), "accuracy"));
+    assert!(network > 0.98 && linear < 0.7, "{network} and {linear}");
 }
 
 #[test]
@@ -50,13 +70,7 @@ fn regression_predicts_in_the_datas_own_units() {
     folder.write("data.csv", format!("a,same,b,price\n{rows}"));
     folder.run("train linear.model --data data.csv");
     folder.write("new.csv", "b,note,same,a\n0.0005,first,7,1000000500\n0,second,7,1000000100\n");
-    let predicted: Vec<f64> = folder
-        .run("predict linear.model --data new.csv")
-        .0
-        .lines()
-        .skip(1)
-        .map(|it| it.parse().unwrap())
-        .collect();
+    let predicted = folder.predictions("predict linear.model --data new.csv");
     assert!(
         (predicted[0] - 550.0).abs() < 1.0 && (predicted[1] - 350.0).abs() < 1.0,
         "{predicted:?}"

@@ -79,7 +79,9 @@ impl<T: NdFloat> Pass<'_, T> {
                 pending.push(operand.node);
             } else {
                 let mut result = std::mem::take(&mut self.results[id]);
-                result.resize(volume(node.shape(), self.rows), T::zero());
+                let length = volume(node.shape(), self.rows);
+                result.reserve_exact(length.saturating_sub(result.len()));
+                result.resize(length, T::zero());
                 let operands: Vec<_> =
                     node.operands.iter().map(|operand| self.stored(operand.node)).collect();
                 kernels::run(node, self.rows, &operands, &mut result);

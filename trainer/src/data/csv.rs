@@ -21,13 +21,13 @@ struct Csv {
 
 pub fn open(
     file: &DataFile,
-    text: String,
+    mut text: String,
     header: bool,
     notes: &mut Vec<String>,
 ) -> Result<Opened, String> {
     let first = file.header.unwrap_or(0);
     let from: usize = text.split_inclusive('\n').take(first.saturating_sub(1)).map(str::len).sum();
-    let delimiter = super::delimiter::find(&text[from..], file.decimal)?;
+    let delimiter = super::delimiter::settle(&mut text, from, file.decimal)?;
     let mut csv = Csv { text, delimiter, decimal: Decimal::Point, first, width: 0, names: None };
     let mut sample = Vec::new();
     csv.records(|line, record| {

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::number::{MISSING, is_missing};
 use super::{BadCell, Columns, Format, Row, Table};
 use crate::error::{Result, quote, some_of};
-use crate::limits::MAX_HELD_VALUES;
 
 /// A cell `x` reaches the model as `(x - mean) / deviation`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +16,10 @@ pub struct Scale {
 }
 
 impl Scale {
+    pub fn apply(self, x: f64) -> f32 {
+        ((x - self.mean) / self.deviation) as f32
+    }
+
     /// A prediction in the data's units, with the digits that an `f32` on this scale can vouch for.
     pub fn restore(self, value: f32) -> String {
         let restored = f64::from(value) * self.deviation + self.mean;
@@ -42,6 +45,10 @@ impl Labels {
         let number = |label: &str| label.parse::<f64>().unwrap_or(f64::INFINITY);
         list.sort_by(|a, b| number(a).total_cmp(&number(b)).then_with(|| a.cmp(b)));
         list.into()
+    }
+
+    pub fn place(&self, label: &str) -> Option<usize> {
+        self.places.get(label).copied()
     }
 
     pub fn describe(&self) -> String {
@@ -116,53 +123,6 @@ impl Coding {
                 .fold(0, |best, at| if values[at] > values[best] { at } else { best }),
         }
     }
-
-    /// Appends one row's values. Says whether it met an id that training never saw.
-    fn encode(
-        &self,
-        row: &mut dyn Row,
-        columns: &[usize],
-        cells: &mut Vec<f64>,
-        out: &mut Vec<f32>,
-    ) -> Result<bool, BadCell> {
-        let labels = match self {
-            Self::Numbers(scales) => {
-                cells.resize(columns.len(), 0.0);
-                row.numbers(columns, cells)?;
-                out.extend(
-                    cells
-                        .iter()
-                        .zip(scales)
-                        .map(|(x, scale)| ((x - scale.mean) / scale.deviation) as f32),
-                );
-                return Ok(false);
-            }
-            Self::Id(labels) | Self::Binary(labels) | Self::Sign(labels) | Self::OneHot(labels) => {
-                labels
-            }
-        };
-        let label = read_label(row, columns[0], matches!(self, Self::Id(_)))?;
-        let place = labels.places.get(&label).copied();
-        match (self, place) {
-            (Self::Id(_), None) => out.push(-1.0),
-            (_, None) => {
-                return Err(BadCell(
-                    columns[0],
-                    format!(
-                        "{} is not among the training labels: {}",
-                        quote(&label),
-                        labels.describe()
-                    ),
-                ));
-            }
-            (Self::Sign(_), Some(place)) => out.push(2.0 * place as f32 - 1.0),
-            (Self::OneHot(_), Some(place)) => {
-                out.extend((0..labels.list.len()).map(|at| f32::from(at == place)))
-            }
-            (_, Some(place)) => out.push(place as f32),
-        }
-        Ok(place.is_none())
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -180,32 +140,6 @@ pub struct Encoding {
     pub fields: Vec<FieldEncoding>,
 }
 
-/// Encoded rows: for each field, its values row after row.
-pub struct Rows {
-    pub count: usize,
-    pub fields: Vec<Vec<f32>>,
-    /// Rows with an id that training never saw.
-    pub unseen: usize,
-}
-
-impl Rows {
-    pub fn unseen_note(&self) -> Option<String> {
-        let Self { count, unseen, .. } = self;
-        let what = "an id that training never saw; its parameters read as 0";
-        (*unseen > 0).then(|| format!("{unseen} of {count} rows have {what}"))
-    }
-
-    /// Copies the chosen rows into `batch`, one list a field.
-    pub fn gather(&self, chosen: impl Iterator<Item = usize> + Clone, batch: &mut Vec<Vec<f32>>) {
-        batch.resize(self.fields.len(), Vec::new());
-        for (all, batch) in self.fields.iter().zip(batch) {
-            let width = all.len() / self.count.max(1);
-            batch.clear();
-            chosen.clone().for_each(|row| batch.extend_from_slice(&all[row * width..][..width]));
-        }
-    }
-}
-
 impl Encoding {
     pub fn output(&self) -> &FieldEncoding {
         self.fields.last().expect("a model has an output")
@@ -215,44 +149,12 @@ impl Encoding {
         self.fields.iter().map(|field| field.columns.clone()).collect()
     }
 
-    /// Encodes the rows that `keep` picks, for as many fields as `columns` lists.
-    pub fn encode(
-        &self,
-        table: &Table,
-        columns: &[Vec<usize>],
-        mut keep: impl FnMut(usize) -> bool,
-    ) -> Result<Rows> {
-        let width: usize = self.fields.iter().map(|field| field.coding.width()).sum();
-        let mut kept = Vec::new();
-        table.scan(|at, _| {
-            kept.push(keep(at));
-            Ok(())
-        })?;
-        let count = kept.iter().filter(|kept| **kept).count();
-        check_room(table, count, width)?;
-        let fields = self.fields[..columns.len()]
-            .iter()
-            .map(|field| Vec::with_capacity(count * field.coding.width()));
-        let (mut rows, mut cells) =
-            (Rows { count, fields: fields.collect(), unseen: 0 }, Vec::new());
-        table.scan(|at, row| {
-            let mut unseen = false;
-            for ((field, columns), out) in
-                self.fields.iter().zip(columns).zip(&mut rows.fields).filter(|_| kept[at])
-            {
-                unseen |= field.coding.encode(row, columns, &mut cells, out)?;
-            }
-            rows.unseen += usize::from(unseen);
-            Ok(())
-        })?;
-        Ok(rows)
-    }
-
     /// A note if a sparse file has features that the training file lacked.
     pub fn surplus(&self, table: &Table) -> Option<String> {
         let (ours, theirs) = (&self.table, &table.columns);
         let sparse = ours.format == Format::Libsvm && theirs.format == Format::Libsvm;
-        let more = theirs.count > ours.count || theirs.unused.len() < ours.unused.len();
+        let more =
+            theirs.count > ours.count || (ours.unused.contains(&1) && !theirs.unused.contains(&1));
         (sparse && more).then(|| {
             format!("{}: features that training never saw are left out", table.path.display())
         })
@@ -263,6 +165,9 @@ impl Encoding {
     pub fn find_in(&self, table: &Table) -> Result<Vec<Vec<usize>>> {
         let (ours, theirs, mut fields) = (&self.table, &table.columns, self.columns());
         if ours == theirs || (ours.format == Format::Libsvm && theirs.format == Format::Libsvm) {
+            if theirs.format == Format::Libsvm && theirs.target.is_none() {
+                fields.pop();
+            }
             return Ok(fields);
         }
         let target = self.output().columns.clone();
@@ -313,17 +218,6 @@ impl Encoding {
             .map(|columns| columns.iter().map(|column| places[column]).collect())
             .collect())
     }
-}
-
-/// Refuses a shard that is past the limit.
-pub fn check_room(table: &Table, rows: usize, width: usize) -> Result<()> {
-    if rows.saturating_mul(width) > MAX_HELD_VALUES {
-        return Err(table.error(format!(
-            "{rows} rows of {width} values are past a rank's limit of {MAX_HELD_VALUES}; \
-             use more ranks, or fewer rows or columns"
-        )));
-    }
-    Ok(())
 }
 
 /// Pairs our columns with theirs whose names have the same `key`. Namesakes pair off in order.

@@ -87,6 +87,9 @@ fn column(rows: &[Sampled], column: usize) -> impl Iterator<Item = &str> + Clone
 }
 
 fn is_header(row: &Sampled, below: &[Sampled], otherwise: bool) -> Result<bool, String> {
+    if below.is_empty() && !otherwise {
+        return Ok(false);
+    }
     let is_numeric = |&at: &usize| {
         below.is_empty() || 2 * column(below, at).filter(|it| is_number(it)).count() > below.len()
     };

@@ -3,6 +3,7 @@
 //! A file is read in two passes: a [`survey`] finds the labels and each column's mean and spread,
 //! which fix the [`encoding`]; then each rank encodes only its own rows.
 
+mod bytes;
 mod csv;
 mod delimiter;
 pub mod encoding;
@@ -11,23 +12,28 @@ mod layout;
 mod libsvm;
 mod number;
 pub mod roles;
+pub mod rows;
 pub mod survey;
 pub mod text;
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use switchsum_workloads::memory;
 
 use crate::error::{Error, Result, quote};
 use crate::limits::{MAX_COLUMNS, MAX_DATA_BYTES};
+pub use bytes::read_bytes;
 pub use number::Decimal;
+
+/// Memory for a column's moments, its scale and its entry in a checkpoint, with their copies.
+const COLUMN_BYTES: usize = 256;
 
 /// A data file, and what cannot always be seen from the file itself.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DataFile {
-    /// CSV, LIBSVM or IDX, gzipped or not. `{rank}` in it is replaced.
+    /// CSV, LIBSVM or IDX, plain or as gzip, bzip2 or xz. `{rank}` in it is replaced.
     pub path: PathBuf,
     /// The IDX file of labels. By default, the name with `labels-idx1` for `images-idx3`.
     pub labels: Option<PathBuf>,
@@ -87,6 +93,7 @@ impl Columns {
                 format!("column {} ({})", column + 1, quote(&names[column]))
             }
             _ if self.target == Some(column) => "the label".to_owned(),
+            (_, Format::Libsvm) if column == 0 => "the label".to_owned(),
             (_, Format::Libsvm) => format!("feature {}", column - 1),
             _ => format!("column {}", column + 1),
         }
@@ -99,8 +106,12 @@ pub struct BadCell(pub usize, pub String);
 pub trait Row {
     /// Where it is in the file, from 1: the line, in text.
     fn place(&self) -> usize;
-    /// The finite numbers in `columns`.
+    /// The finite numbers in `columns`. A sparse row needs those in order.
     fn numbers(&mut self, columns: &[usize], out: &mut [f64]) -> Result<(), BadCell>;
+    /// In a sparse row, the columns that it lists, in order. All others are 0.
+    fn listed(&self) -> Vec<usize> {
+        Vec::new()
+    }
     /// A cell as written.
     fn text(&self, column: usize) -> String;
     /// A cell as a class. Whole numbers that are equal, such as +1 and 1.0, are spelled alike.
@@ -143,8 +154,9 @@ pub struct Table {
 type Opened = (Columns, Box<dyn Reader>);
 
 impl Table {
-    /// `header` settles whether a CSV file that is all text has one.
-    pub fn open(file: &DataFile, header: bool) -> Result<Self> {
+    /// `trained` is the training file's columns, if this is another file. They settle whether a CSV
+    /// file that is all text has a header, and what a file of one word a row is.
+    pub fn open(file: &DataFile, trained: Option<&Columns>) -> Result<Self> {
         let (path, mut notes) = (&file.path, Vec::new());
         let bytes = read_bytes(path, MAX_DATA_BYTES)?;
         let (columns, reader) = if idx::recognise(&bytes) {
@@ -154,28 +166,45 @@ impl Table {
                 path,
                 "a file of labels goes only with IDX data, which this is not",
             ));
+        } else if let Some(problem) = bytes::other_format(&bytes) {
+            return Err(Error::file(path, problem));
         } else {
-            let text = text::decode(bytes);
+            let text = text::decode(path, bytes)?;
             if text.contains('\0') {
                 return Err(Error::file(
                     path,
                     "this is not CSV, LIBSVM or IDX data; save a spreadsheet as CSV first",
                 ));
             }
-            let opened = if libsvm::recognise(&text) {
-                libsvm::open(text)
+            let is_libsvm = libsvm::recognise(&text, trained);
+            let sampled = if is_libsvm { 0 } else { layout::SAMPLE };
+            memory::check(cell_bytes(&text, sampled)).map_err(|it| bytes::too_large(path, it))?;
+            let opened = if is_libsvm {
+                libsvm::open(text, &mut notes)
             } else {
-                csv::open(file, text, header, &mut notes)
+                csv::open(file, text, trained.is_none_or(|it| it.names.is_some()), &mut notes)
             };
             opened.map_err(|message| Error::file(path, message))?
         };
-        if columns.count > MAX_COLUMNS {
-            return Err(Error::file(
-                path,
-                format!("{} columns are past the limit of {MAX_COLUMNS}", columns.count),
-            ));
+        let table = Self { path: path.clone(), columns, notes, reader };
+        table.check_columns()?;
+        Ok(table)
+    }
+
+    /// Fails if there are too many columns for the limit or for the memory.
+    pub fn check_columns(&self) -> Result<()> {
+        let count = self.columns.count;
+        if count > MAX_COLUMNS {
+            return Err(self.error(format!("{count} columns are past the limit of {MAX_COLUMNS}")));
         }
-        Ok(Self { path: path.clone(), columns, notes, reader })
+        self.check_memory(count * COLUMN_BYTES, &format!("{count} columns"))
+    }
+
+    /// Fails unless there is memory for `bytes` more, which `what` needs.
+    pub fn check_memory(&self, bytes: usize, what: &str) -> Result<()> {
+        memory::check(bytes).map_err(|no_room| {
+            self.error(format!("{no_room} for {what}; use fewer, or give the process more memory"))
+        })
     }
 
     /// Visits every row with its number from 0, and returns how many there are.
@@ -205,26 +234,11 @@ impl Table {
 
 const NO_ROWS: &str = "the file has no rows of data";
 
-/// A file's bytes, decompressed if it is gzipped.
-pub fn read_bytes(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let too_large = || Error::file(path, format!("the file is past the limit of {limit} bytes"));
-    let read = |source: &mut dyn Read, failure: &str| {
-        let mut bytes = Vec::new();
-        let outcome = source.take(limit as u64 + 1).read_to_end(&mut bytes);
-        outcome.map_err(|error| Error::file(path, format!("{failure}: {error}")))?;
-        if bytes.len() > limit { Err(too_large()) } else { Ok(bytes) }
-    };
-    let mut file = std::fs::File::open(path)
-        .map_err(|error| Error::file(path, format!("cannot open it: {error}")))?;
-    if file.metadata().is_ok_and(|metadata| metadata.len() > limit as u64) {
-        return Err(too_large());
-    }
-    let bytes = read(&mut file, "cannot read it")?;
-    if !bytes.starts_with(&[0x1f, 0x8b]) {
-        return Ok(bytes);
-    }
-    read(
-        &mut flate2::bufread::MultiGzDecoder::new(&bytes[..]),
-        "the gzip stream is damaged or cut short",
-    )
+/// The most memory that cutting rows into cells may take: a reader holds the `sampled` first
+/// rows, and then one at a time.
+fn cell_bytes(text: &str, sampled: usize) -> usize {
+    let cells = |line: &str| line.bytes().filter(|byte| b",;|\t :".contains(byte)).count();
+    let first = text.lines().take(sampled).map(|line| 64 * cells(line) + line.len());
+    let longest = text.lines().max_by_key(|line| line.len()).unwrap_or_default();
+    first.sum::<usize>() + 64 * cells(longest) + 4 * longest.len()
 }

@@ -101,10 +101,16 @@ pub fn assign(
             None if columns.format == Format::Idx => {
                 return Err("the images have no labels; give --labels FILE".into());
             }
+            None if columns.format == Format::Libsvm => {
+                return Err("its rows have no labels; start each with the value to predict".into());
+            }
             None => rest[rest.len().saturating_sub(output.fixed)..].to_vec(),
         };
     }
     rest.retain(|column| !target.contains(column));
+    if rest.is_empty() && columns.count == 1 {
+        return Err("its rows have a target but no features to predict it from".into());
+    }
     let mut sizes = Sizes::new();
     let mut fields = share(inputs, &rest, &mut sizes).map_err(|taken| {
         let count = rest.len();

@@ -3,12 +3,18 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use switchsum_workloads::memory;
 
 use super::encoding::{Coding, Labels, Scale, read_label};
 use super::{BadCell, Format, Table};
 use crate::error::{Result, quote, some_of};
 use crate::language::syntax::{Declaration, Kind};
 use crate::limits::MAX_LABELS;
+
+/// Memory for a label beside its text, over the survey, the encoding and a checkpoint's header.
+const LABEL_BYTES: usize = 256;
+/// Copies of a label's text in those.
+const LABEL_COPIES: usize = 8;
 
 /// A column's count, mean and summed squared deviation, kept by Welford's method.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -82,6 +88,7 @@ impl Survey {
         let mut summaries: Vec<_> = fields.iter().zip(columns).map(empty).collect();
         let (mut rows, mut checksum, mut numbers, mut bytes) =
             (0, flate2::Crc::new(), Vec::new(), Vec::new());
+        let (mut label_bytes, mut checked) = (0, 1 << 20);
         table.scan(|at, row| {
             let trains = !held(at);
             rows += usize::from(trains);
@@ -107,10 +114,21 @@ impl Survey {
                     Summary::Labels(labels) => {
                         let label = read_label(row, columns[0], matches!(field.kind, Kind::Id(_)))?;
                         checksum.update(label.as_bytes());
-                        labels
-                            .entry(label)
-                            .or_insert(Seen { count: 0, first_row: row.place() })
-                            .count += 1;
+                        let bytes = LABEL_BYTES + LABEL_COPIES * label.len();
+                        let first = Seen { count: 0, first_row: row.place() };
+                        let seen = labels.entry(label).or_insert(first);
+                        label_bytes += if seen.count == 0 { bytes } else { 0 };
+                        seen.count += 1;
+                        if label_bytes > checked {
+                            checked = label_bytes + label_bytes / 8;
+                            memory::check(checked).map_err(|no_room| {
+                                let why = format!("{no_room} for so many different values");
+                                BadCell(
+                                    columns[0],
+                                    why + "; use fewer, or give the process more memory",
+                                )
+                            })?;
+                        }
                         if labels.len() > MAX_LABELS {
                             return Err(BadCell(
                                 columns[0],

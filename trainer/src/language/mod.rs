@@ -12,6 +12,7 @@ use std::path::Path;
 use crate::error::{Error, quote, some_of};
 use crate::graph::Graph;
 use crate::limits::MAX_MODEL_BYTES;
+use lexer::Token;
 use syntax::{Declaration, Size, Statement};
 
 /// The version of the language, which a model file's first statement gives.
@@ -54,7 +55,8 @@ pub struct Model {
 impl Model {
     /// Reads and parses a model file.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let source = crate::data::text::decode(crate::data::read_bytes(path, MAX_MODEL_BYTES)?);
+        let source =
+            crate::data::text::decode(path, crate::data::read_bytes(path, MAX_MODEL_BYTES)?)?;
         Ok(Self::parse(&path.display().to_string(), &source)?)
     }
 
@@ -116,6 +118,25 @@ impl Model {
             _ => None,
         };
         self.statements.iter().filter_map(constant).collect()
+    }
+
+    /// A line for each statement, with one space between tokens and numbers as their bits. The
+    /// constants come last, with the values in force. Checkpoints hold a checksum of this text, so
+    /// its form must never change.
+    pub(crate) fn canonical(&self) -> String {
+        let spell = |(_, token): &(usize, Token)| match *token {
+            Token::Word(text) | Token::Symbol(text) => text.to_owned(),
+            Token::Number(number) => format!("{:016x}", number.to_bits()),
+            Token::End => String::new(),
+        };
+        let tokens = lexer::tokens(&self.source).unwrap_or_default();
+        let statements = tokens
+            .split(|(_, token)| *token == Token::End)
+            .filter(|line| line.first().is_some_and(|(_, first)| *first != Token::Word("const")))
+            .map(|line| line.iter().map(spell).collect::<Vec<_>>().join(" ") + "\n");
+        let constant =
+            |(name, value)| format!("const {name} = {}\n", spell(&(0, Token::Number(value))));
+        statements.chain(self.constants().into_iter().map(constant)).collect()
     }
 
     /// The inputs in the order declared, then the output.

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use switchsum::Group;
+use switchsum_workloads::memory;
 
 use super::settings::difference;
 use crate::error::{Error, Result};
@@ -20,6 +21,11 @@ pub fn gather<T: Serialize + DeserializeOwned>(group: &mut Group, record: T) -> 
     let mut json = serde_json::to_vec(&record).map_err(garbled)?;
     let mut longest = [json.len() as i64];
     group.all_reduce(&mut longest, switchsum::Op::Max)?;
+    // Each rank's record is held as text, and again once parsed.
+    check_memory(
+        longest[0] as usize * (1 + 3 * group.world_size()),
+        "the ranks' columns and labels",
+    )?;
     json.resize(longest[0] as usize, b' ');
     let mut all = vec![0; json.len() * group.world_size()];
     group.all_gather(&json, &mut all)?;
@@ -43,8 +49,17 @@ pub fn broadcast(group: &mut Group, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
     if group.world_size() > 1 {
         let mut length = [bytes.len() as i64];
         group.broadcast(&mut length, 0)?;
+        check_memory(length[0] as usize - bytes.len(), "rank 0's checkpoint")?;
         bytes.resize(length[0] as usize, 0);
         group.broadcast(&mut bytes, 0)?;
     }
     Ok(bytes)
+}
+
+fn check_memory(bytes: usize, what: &str) -> Result<()> {
+    // Ranks gather a few numbers after every epoch, and those are not worth a check.
+    let checked = if bytes > 1 << 20 { memory::check(bytes) } else { Ok(()) };
+    checked.map_err(|no_room| {
+        Error::Settings(format!("{no_room} for {what}; give the process more memory"))
+    })
 }

@@ -7,6 +7,7 @@ mod schedule;
 mod settings;
 mod step;
 
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -87,12 +88,12 @@ fn attempt(
     let (resumed, replaced) = match found {
         Found::Nothing => (Vec::new(), None),
         Found::ToResume(bytes) => (bytes, None),
-        Found::ToReplace(bytes) => (Vec::new(), Some(bytes)),
+        Found::ToReplace(file) => (Vec::new(), Some(file)),
     };
     let (prepared, state) = begin(model, options, resumed, group, observe)?;
     let outcome = Run { prepared: &prepared, state, options, group }.epochs(observe);
-    if let (Err(Error::Diverged { .. }), Some(bytes)) = (&outcome, replaced) {
-        checkpoint::replace(&options.weights, &bytes)?;
+    if let (Err(Error::Diverged { .. }), Some(file)) = (&outcome, replaced) {
+        checkpoint::restore(&options.weights, file)?;
     }
     outcome
 }
@@ -102,13 +103,13 @@ enum Found {
     Nothing,
     ToResume(Vec<u8>),
     /// A finished run's checkpoint. It comes back if this run diverges.
-    ToReplace(Vec<u8>),
+    ToReplace(File),
 }
 
 /// Fails if starting would lose someone's work.
 fn existing_checkpoint(options: &Options, observe: &mut dyn FnMut(Event)) -> Result<Found> {
     let path = &options.weights;
-    checkpoint::scratch(path)?;
+    checkpoint::check_writable(path)?;
     let present = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
     match options.existing {
         Existing::Resume if present => return checkpoint::read(path).map(Found::ToResume),
@@ -129,7 +130,9 @@ fn existing_checkpoint(options: &Options, observe: &mut dyn FnMut(Event)) -> Res
                 let advice = "give --resume to go on, or --overwrite to start again";
                 return Err(Error::file(path, format!("{stopped}; {advice}")));
             }
-            return Ok(Found::ToReplace(bytes));
+            return File::open(path)
+                .map(Found::ToReplace)
+                .map_err(|error| Error::file(path, error));
         }
         _ => {}
     }
@@ -157,6 +160,8 @@ fn begin(
         .iter()
         .chain([&describe(&prepared, group.world_size())])
         .for_each(|note| observe(Event::Note(note)));
+    // The checkpoint's bytes are let go once the state is read from them.
+    prepared.check_memory(bytes.len())?;
     let Prepared { graph, header, .. } = &mut prepared;
     let state = match saved {
         None => optimizer::first_state(graph, &header.settings),
@@ -169,22 +174,23 @@ fn begin(
         Some(saved) => {
             header.epoch = saved.header.epoch;
             observe(Event::Note(&format!("resuming after epoch {}", header.epoch)));
-            saved.state(graph, header.settings.optimizer.layers())?
+            let layers = header.settings.optimizer.layers();
+            saved.state((&model, graph), layers, |note| observe(Event::Note(&note)))?
         }
     };
     Ok((prepared, state))
 }
 
 /// What was made of the data, so that a wrong guess shows at once.
-fn describe(Prepared { graph, header, rows, schedule, .. }: &Prepared, ranks: usize) -> String {
+fn describe(prepared: &Prepared, ranks: usize) -> String {
+    let Prepared { header, rows, schedule, .. } = prepared;
     let (encoding, output) = (&header.encoding, header.encoding.output());
     let inputs = encoding.fields.iter().map(|field| field.columns.len()).sum::<usize>()
         - output.columns.len();
     let target = some_of(output.columns.iter().map(|&column| encoding.table.describe(column)));
     let labels =
         output.coding.labels().map_or(String::new(), |labels| format!(": {}", labels.describe()));
-    let weights: usize =
-        graph.params.iter().map(|param| param.shape.iter().product::<usize>()).sum();
+    let weights = prepared.weights();
     let (batch, plural) = (schedule.batch, if ranks == 1 { "" } else { "s" });
     format!(
         "training {weights} weights on {rows} rows of {inputs} inputs, {batch} a step, on {ranks} rank{plural}\n\

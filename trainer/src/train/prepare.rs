@@ -2,20 +2,24 @@
 
 use serde_json::json;
 use switchsum::Group;
+use switchsum_workloads::memory;
 
 use super::exchange::{agree, gather};
 use super::schedule::Schedule;
 use super::settings::{Options, Settings};
 use crate::checkpoint::{Header, fingerprint};
-use crate::data::encoding::{Coding, Encoding, FieldEncoding, Rows, check_room};
+use crate::cpu::Machine;
+use crate::data::encoding::{Coding, Encoding, FieldEncoding};
 use crate::data::roles::{self, Choice, Need};
+use crate::data::rows::Rows;
 use crate::data::survey::Survey;
 use crate::data::{Columns, DataFile, Format, Table};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::language::syntax::{Declaration, Kind, Size};
 use crate::language::{Model, Sizes};
 use crate::random::{Purpose, Random};
+use crate::score::batch_bytes;
 
 /// The least that a run trains by default, in epochs and in steps.
 const LEAST_EPOCHS: usize = 10;
@@ -32,6 +36,33 @@ pub struct Prepared {
     pub notes: Vec<String>,
 }
 
+impl Prepared {
+    /// Values in all parameters.
+    pub fn weights(&self) -> usize {
+        self.graph.params.iter().map(|param| param.shape.iter().product::<usize>()).sum()
+    }
+
+    /// Fails unless there is memory for all that training will allocate, once `freed` bytes are back.
+    pub fn check_memory(&self, freed: usize) -> Result<()> {
+        let Self { graph, header, schedule, shard, .. } = self;
+        let (weights, rows) = (self.weights(), schedule.most_rows());
+        Machine::<f32>::new(graph, rows)?;
+        // Beside the optimizer's state, each parameter has a buffer that travels.
+        let copies = header.settings.optimizer.layers() + 1;
+        let values = copies * weights + Machine::<f32>::values(graph, rows);
+        let bytes = values * size_of::<f32>()
+            + batch_bytes(graph)
+            + schedule.bytes(shard.count)
+            + header.bytes_to_write();
+        memory::check(bytes.saturating_sub(freed)).map_err(|no_room| {
+            Error::Settings(format!(
+                "{no_room} to train {weights} weights on {rows} rows a step; make the model \
+                 smaller, lower --batch, or give --optimizer sgd"
+            ))
+        })
+    }
+}
+
 /// A rank's view of a file: all of its own, or its part of one that ranks share.
 struct Source {
     table: Table,
@@ -39,9 +70,14 @@ struct Source {
 }
 
 impl Source {
-    fn open(file: &DataFile, rank: usize, header: bool, notes: &mut Vec<String>) -> Result<Self> {
+    fn open(
+        file: &DataFile,
+        rank: usize,
+        trained: Option<&Columns>,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
         let own = file.of_rank(rank);
-        let table = Table::open(own.as_ref().unwrap_or(file), header)?;
+        let table = Table::open(own.as_ref().unwrap_or(file), trained)?;
         notes.extend(table.notes.iter().map(|note| format!("{}: {note}", table.path.display())));
         Ok(Self { table, own: own.is_some() })
     }
@@ -55,13 +91,11 @@ pub fn prepare(
 ) -> Result<Prepared> {
     let (rank, ranks, fields, mut notes) =
         (group.rank(), group.world_size(), model.fields(), Vec::new());
-    let Source { mut table, own } = Source::open(&options.data, rank, true, &mut notes)?;
-    if table.columns.format == Format::Libsvm {
-        check_sparse(&table, if own { 1 } else { ranks })?;
-    }
+    let Source { mut table, own } = Source::open(&options.data, rank, None, &mut notes)?;
     agree(group, json!({"whether each has a file of its own": own}))?;
     if own {
         widen_sparse(&mut table.columns, group)?;
+        table.check_columns()?;
     }
     let needs = fields.iter().map(|field| Need::of(model, field)).collect::<Result<Vec<_>>>()?;
     let choice = Choice { target: &settings.target, ignore: &settings.ignore };
@@ -80,6 +114,7 @@ pub fn prepare(
     let held =
         |row: usize| row > 0 && Random::new(Purpose::HoldOut, &[seed, row as u64]).unit() < share;
     let mut survey = Survey::take(&table, &fields, &columns, held)?;
+    let own_rows = survey.rows;
     if own {
         survey =
             gather(group, survey)?.into_iter().reduce(Survey::merge).expect("a job has a rank");
@@ -94,7 +129,7 @@ pub fn prepare(
         encoding.fields.push(FieldEncoding { columns: columns.clone(), coding });
     }
     let graph = model.compile(&sizes)?;
-    let (model_sum, data_sum) = (fingerprint(&graph), survey.checksum);
+    let (model_sum, data_sum) = (fingerprint::of_graph(&graph), survey.checksum);
     let first_values: Vec<_> =
         graph.params.iter().map(|param| format!("{:?}", param.init)).collect();
     let test = options.test.as_ref().map(|file| file.of_rank(rank).is_some());
@@ -107,9 +142,11 @@ pub fn prepare(
     agree(group, contents)?;
 
     let mut schedule = Schedule::new(survey.rows, settings.batch);
+    let rows = if own { own_rows } else { survey.rows.div_ceil(ranks) };
+    table.check_memory(schedule.bytes(rows), &format!("the order of {rows} rows"))?;
     settings.epochs.get_or_insert(LEAST_EPOCHS.max(LEAST_STEPS.div_ceil(schedule.steps)) as u64);
     let mut training_rows = 0..;
-    let shard = encoding.encode(&table, &columns, |row| {
+    let shard = Rows::encode(&encoding, &table, &columns, |row| {
         if own && !held(row) {
             schedule.push(0, rank);
         }
@@ -117,13 +154,13 @@ pub fn prepare(
             && (own || training_rows.next().is_some_and(|row| schedule.claim(row, rank, ranks)))
     })?;
     let held_out = match &options.test {
-        None => {
-            encoding.encode(&table, &columns, |row| held(row) && (own || row % ranks == rank))?
-        }
+        None => Rows::encode(&encoding, &table, &columns, |row| {
+            held(row) && (own || row % ranks == rank)
+        })?,
         Some(file) => {
             drop(table);
             let Source { table, own } =
-                Source::open(file, rank, encoding.table.names.is_some(), &mut notes)?;
+                Source::open(file, rank, Some(&encoding.table), &mut notes)?;
             let columns = encoding.find_in(&table)?;
             if columns.len() < fields.len() {
                 return Err(table.error(
@@ -131,12 +168,13 @@ pub fn prepare(
                 ));
             }
             notes.extend(encoding.surplus(&table));
-            encoding.encode(&table, &columns, |row| own || row % ranks == rank)?
+            Rows::encode(&encoding, &table, &columns, |row| own || row % ranks == rank)?
         }
     };
     notes.extend(held_out.unseen_note().map(|note| format!("held out on rank {rank}: {note}")));
     let header = Header {
         model: model_sum,
+        source: Some(fingerprint::of_source(model)),
         data: data_sum,
         constants: model.constants(),
         sizes,
@@ -170,11 +208,6 @@ fn count_labels(
     Ok(fits.then_some(()).ok_or(format!(
         "shape error: {name} has {length} places, but the data has {count} labels: {listed}"
     )))
-}
-
-/// Refuses a small sparse file that stands for a huge dense table, before every cell is visited.
-fn check_sparse(table: &Table, sharers: usize) -> Result<()> {
-    check_room(table, table.scan(|_, _| Ok(()))?.div_ceil(sharers), table.columns.count)
 }
 
 /// Gives each rank's sparse file the features of all: it ends at the last that it happens to use.

@@ -24,6 +24,12 @@ impl Schedule {
         Self { batch, steps: rows.div_ceil(batch), strands: Vec::new(), held: 0 }
     }
 
+    /// The most memory that ordering a shard of `rows` takes: the strands, and an epoch's steps.
+    /// A list may have room for twice what it holds.
+    pub fn bytes(&self, rows: usize) -> usize {
+        32 * rows + 64 * (self.steps + self.batch.min(rows))
+    }
+
     /// Takes training row `row` of a shared file into the shard, if it is this rank's. Rows come in order.
     pub fn claim(&mut self, row: usize, rank: usize, ranks: usize) -> bool {
         let strand = row % self.batch;

@@ -14,7 +14,7 @@ use switchsum::DataType;
 
 pub use output::Output;
 
-use crate::together::fits_in_memory;
+use crate::memory;
 
 /// What is wrong with a tensor file.
 #[derive(Debug, thiserror::Error)]
@@ -150,11 +150,8 @@ struct Source {
 impl Source {
     fn up_to(&mut self, count: u64) -> Result<Vec<u8>, FileError> {
         // A pipe's buffer grows only as bytes arrive.
-        let mut bytes = Vec::new();
         let known = usize::try_from(count.min(self.left.unwrap_or(0))).unwrap_or(usize::MAX);
-        if !fits_in_memory(known) || bytes.try_reserve_exact(known).is_err() {
-            return Err(FileError::TooLarge(count));
-        }
+        let mut bytes = memory::with_capacity(known).map_err(|_| FileError::TooLarge(count))?;
         (&mut self.reader).take(count).read_to_end(&mut bytes)?;
         self.left = self.left.map(|left| left.saturating_sub(bytes.len() as u64));
         Ok(bytes)

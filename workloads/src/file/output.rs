@@ -3,12 +3,12 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// Where the output will go.
+/// Where an output will go. A file that it replaces passes on its permissions and owner.
 pub struct Output(Place);
 
 enum Place {
@@ -52,43 +52,65 @@ impl Output {
 
     /// Writes `parts` one after another. Dropping `self` now takes a regular file back.
     pub fn stage(&mut self, parts: &[&[u8]]) -> io::Result<()> {
-        let write = |file: &File| {
+        self.stage_with(|writer| parts.iter().try_for_each(|part| writer.write_all(part)))?
+    }
+
+    /// As [`stage`](Self::stage), for contents that `write` makes as it goes. The inner error is
+    /// its own, and leaves nothing to commit.
+    pub fn stage_with<E>(
+        &mut self,
+        write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
+    ) -> io::Result<Result<(), E>> {
+        let fill = |file: &File| {
             let mut writer = BufWriter::new(file);
-            parts.iter().try_for_each(|part| writer.write_all(part))?;
-            writer.flush()
+            match write(&mut writer) {
+                Ok(()) => writer.flush().map(Ok),
+                failed => Ok(failed),
+            }
         };
         match &mut self.0 {
-            Place::Stream(path) => write(&File::options().append(true).open(path)?),
+            Place::Stream(path) => fill(&File::options().append(true).open(path)?),
             Place::File { path, staged } => {
-                let file = staged.insert(temporary_beside(path)?).as_file();
-                if let Ok(existing) = fs::metadata(path) {
-                    file.set_permissions(existing.permissions())?;
+                let file = temporary_beside(path)?;
+                let written = fill(file.as_file())?;
+                if written.is_ok() {
+                    file.as_file().sync_all()?;
+                    *staged = Some(file);
                 }
-                write(file)?;
-                file.sync_all()
+                Ok(written)
             }
         }
     }
 
-    /// Puts what was staged in its place.
+    /// Puts what was staged in its place. After a crash the file is the old one or the new one.
     pub fn commit(self) -> io::Result<()> {
         if let Place::File { path, staged: Some(file) } = self.0 {
-            file.persist(path)?;
+            file.persist(&path)?;
+            // Some directories take files but cannot be read or synced, and the file is in place.
+            let _ = File::open(path.with_file_name("")).and_then(|directory| directory.sync_all());
         }
         Ok(())
     }
 }
 
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let directory = path.parent().unwrap_or(path);
+    let (directory, existing) = (path.parent().unwrap_or(path), fs::metadata(path).ok());
+    // The umask narrows a new file's. A replacement is private until it has the old file's.
+    let mode = if existing.is_some() { 0o600 } else { 0o666 };
     let mut builder = tempfile::Builder::new();
-    // The umask narrows these, as for any new file.
-    builder.prefix(".switchsum-").permissions(Permissions::from_mode(0o666));
-    builder.tempfile_in(directory).map_err(|error| match error.kind() {
+    builder.prefix(".switchsum-").permissions(Permissions::from_mode(mode));
+    let file = builder.tempfile_in(directory).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
             io::Error::other(format!("there is no directory {}; create it", directory.display()))
         }
         // The error's own text would name the temporary file, which the user never heard of.
         kind => io::Error::other(format!("{kind} in {}", directory.display())),
-    })
+    })?;
+    if let Some(existing) = existing {
+        // Only root can give a file away, and only a member of a group can choose that group.
+        let _ = fchown(&file, None, Some(existing.gid()));
+        let _ = fchown(&file, Some(existing.uid()), None);
+        file.as_file().set_permissions(existing.permissions())?;
+    }
+    Ok(file)
 }

@@ -1,29 +1,39 @@
 //! A `.safetensors` file with the weights, and all that resuming and predicting need.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+pub mod fingerprint;
+mod save;
 
-use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use safetensors::tensor::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
+use switchsum_workloads::memory;
 
 use crate::data::encoding::{Coding, Encoding};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
-use crate::language::Sizes;
+use crate::language::{Model, Sizes};
 use crate::train::Settings;
+use fingerprint::Comparison;
+pub use save::{check_writable, restore, write};
 
 const VERSION: u64 = 1;
 /// The one metadata key. With several, their order would differ from run to run, and so would the file.
 const KEY: &str = "switchsum";
-/// Three copies of the largest model, and the longest header that the format allows.
-const MAX_BYTES: usize = 12 * crate::limits::MAX_VALUES + 100_000_000;
+/// The format's own limit.
+const MAX_HEADER_BYTES: usize = 100_000_000;
+/// Three copies of the largest model, and the longest header.
+const MAX_BYTES: usize = 12 * crate::limits::MAX_VALUES + MAX_HEADER_BYTES;
+/// Bytes of memory for each byte of a header while it is parsed. Short labels take the most.
+const PARSED_SIZE: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Header {
-    /// A checksum of the compiled model, so comments and layout may change.
+    /// See [`fingerprint::of_graph`].
     pub model: u32,
+    /// See [`fingerprint::of_source`]. Checkpoints of switchsum 0.1.0 lack it.
+    pub source: Option<u32>,
     /// A checksum of the training data's values.
     pub data: u32,
     pub constants: BTreeMap<String, f64>,
@@ -34,11 +44,9 @@ pub struct Header {
     pub encoding: Encoding,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
+#[derive(Deserialize)]
+struct Version {
     version: u64,
-    #[serde(flatten)]
-    rest: T,
 }
 
 /// Tensors in the order of the graph's parameters: the weights, then each of the optimizer's moments.
@@ -48,12 +56,6 @@ fn tensor_name(layer: usize, param: &str) -> String {
     format!("{}{param}", ["", "adam.mean.", "adam.square."][layer])
 }
 
-pub fn fingerprint(graph: &Graph) -> u32 {
-    let mut checksum = flate2::Crc::new();
-    checksum.update(graph.to_string().as_bytes());
-    checksum.sum()
-}
-
 pub struct Checkpoint<'a> {
     path: &'a Path,
     tensors: SafeTensors<'a>,
@@ -61,7 +63,16 @@ pub struct Checkpoint<'a> {
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    crate::data::read_bytes(path, MAX_BYTES)
+    let bytes = crate::data::read_bytes(path, MAX_BYTES)?;
+    let header = bytes.first_chunk().map_or(0, |length| u64::from_le_bytes(*length)) as usize;
+    if header < bytes.len() {
+        memory::check(PARSED_SIZE * header).map_err(|no_room| too_large(path, no_room))?;
+    }
+    Ok(bytes)
+}
+
+fn too_large(path: &Path, no_room: memory::NoRoom) -> Error {
+    Error::file(path, format!("{no_room} to load it; give the process more memory"))
 }
 
 impl<'a> Checkpoint<'a> {
@@ -76,8 +87,7 @@ impl<'a> Checkpoint<'a> {
         })?;
         let damaged =
             |error| Error::file(path, format!("the checkpoint's header is damaged: {error}"));
-        let Versioned { version, rest: serde::de::IgnoredAny } =
-            serde_json::from_str(json).map_err(damaged)?;
+        let Version { version } = serde_json::from_str(json).map_err(damaged)?;
         if version != VERSION {
             return Err(Error::file(
                 path,
@@ -90,8 +100,14 @@ impl<'a> Checkpoint<'a> {
         Ok(Self { path, tensors: SafeTensors::deserialize(bytes).map_err(foreign)?, header })
     }
 
-    /// The first `layers` of the state, once it is clear that they belong to `graph`.
-    pub fn state(&self, graph: &Graph, layers: usize) -> Result<State> {
+    /// The first `layers` of the state, once it is clear that they belong to `model`, which compiled
+    /// to `graph`. `note` hears if that cannot be told for sure.
+    pub fn state(
+        &self,
+        (model, graph): (&Model, &Graph),
+        layers: usize,
+        note: impl FnOnce(String),
+    ) -> Result<State> {
         let load = |name: String, shape: &[usize]| {
             let wrong = |why: String| {
                 Error::file(self.path, format!("{why}; give the model that it was trained with"))
@@ -107,13 +123,10 @@ impl<'a> Checkpoint<'a> {
                     tensor.shape()
                 )));
             }
-            let values: Vec<_> = tensor
-                .data()
-                .as_chunks()
-                .0
-                .iter()
-                .map(|bytes| f32::from_le_bytes(*bytes))
-                .collect();
+            let elements = tensor.data().as_chunks().0;
+            let mut values = memory::with_capacity(elements.len())
+                .map_err(|no_room| too_large(self.path, no_room))?;
+            values.extend(elements.iter().map(|bytes| f32::from_le_bytes(*bytes)));
             match values.iter().find(|value| !value.is_finite()) {
                 Some(value) => Err(Error::file(
                     self.path,
@@ -130,11 +143,19 @@ impl<'a> Checkpoint<'a> {
                 .collect()
         };
         let state = (0..layers).map(layer).collect::<Result<_>>()?;
-        if self.header.model != fingerprint(graph) {
-            return Err(Error::file(
-                self.path,
-                "it was trained with other equations or constants; give the model that it was trained with",
-            ));
+        match fingerprint::compare(&self.header, model, graph) {
+            Comparison::Same => {}
+            Comparison::SameOutline => note(format!(
+                "{}: it fits the model's constants, fields and parameters, but was written by an \
+                 older compiler, so its equations cannot be compared",
+                self.path.display()
+            )),
+            Comparison::Different => {
+                return Err(Error::file(
+                    self.path,
+                    "it was trained with other equations or constants; give the model that it was trained with",
+                ));
+            }
         }
         match self.header.is_sound(graph) {
             true => Ok(state),
@@ -151,6 +172,18 @@ impl Header {
     pub fn unfinished(&self) -> Option<String> {
         let epochs = self.settings.epochs.filter(|epochs| self.epoch < *epochs)?;
         Some(format!("it holds a run stopped after epoch {} of {epochs}", self.epoch))
+    }
+
+    /// The most memory that writing this takes: its JSON, which grows by doubling, and that again
+    /// as a string in the file's header.
+    pub fn bytes_to_write(&self) -> usize {
+        /// A scale's two numbers and their keys.
+        const SCALE: usize = 80;
+        let text = |list: &[String]| list.iter().map(|text| text.len() + 8).sum::<usize>();
+        let field =
+            |coding: &Coding| coding.labels().map_or(SCALE * coding.width(), |it| text(&it.list));
+        let fields: usize = self.encoding.fields.iter().map(|it| field(&it.coding)).sum();
+        3 * (fields + text(self.encoding.table.names.as_deref().unwrap_or_default()))
     }
 
     /// Whether encoding by this header stays inside the table's columns and the graph's tensors.
@@ -178,77 +211,11 @@ impl Header {
                     && encoded.coding.width() == field.shape.iter().product::<usize>()
             };
         let named = table.names.as_ref().is_none_or(|names| names.len() == table.count);
+        let ordered = fields.iter().rev().skip(1).all(|input| input.columns.is_sorted());
         named
+            && ordered
             && table.count <= crate::limits::MAX_COLUMNS
             && fields.len() == graph.fields.len()
             && fields.iter().zip(&graph.fields).all(fits)
     }
-}
-
-/// The file behind a symbolic link, so that renaming replaces the file and not the link.
-fn resolved(path: &Path) -> PathBuf {
-    let dangling = |_| folder(path).join(path.read_link().unwrap_or_default());
-    if path.is_symlink() { path.canonicalize().unwrap_or_else(dangling) } else { path.to_owned() }
-}
-
-fn folder(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn unwritable(path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::file(path, format!("cannot write the checkpoint: {error}"))
-}
-
-/// A temporary file beside `path`. Making one before training finds a bad path early.
-pub fn scratch(path: &Path) -> Result<tempfile::NamedTempFile> {
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file())
-        || path.as_os_str().as_encoded_bytes().ends_with(b"/")
-    {
-        return Err(unwritable(path, "this is not a regular file; give --weights a file name"));
-    }
-    if path.metadata().is_ok_and(|metadata| metadata.permissions().readonly()) {
-        return Err(unwritable(path, "the file is read-only"));
-    }
-    let real = resolved(path);
-    if !folder(&real).is_dir() {
-        let folder = folder(&real).display();
-        return Err(unwritable(path, format!("there is no directory {folder}; create it")));
-    }
-    let file = tempfile::Builder::new()
-        .prefix(".checkpoint-")
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(folder(&real));
-    file.map_err(|error| unwritable(path, error.kind()))
-}
-
-pub fn write(path: &Path, header: &Header, graph: &Graph, state: &State) -> Result<()> {
-    let raw = |values: &Vec<f32>| {
-        values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>()
-    };
-    let raw: Vec<Vec<_>> = state.iter().map(|layer| layer.iter().map(raw).collect()).collect();
-    let mut tensors = Vec::new();
-    for (layer, raw) in raw.iter().enumerate() {
-        for (param, raw) in graph.params.iter().zip(raw) {
-            let view = TensorView::new(Dtype::F32, param.shape.clone(), raw)
-                .map_err(|error| unwritable(path, error))?;
-            tensors.push((tensor_name(layer, &param.name), view));
-        }
-    }
-    let json = serde_json::to_string(&Versioned { version: VERSION, rest: header })
-        .map_err(|error| unwritable(path, error))?;
-    let bytes = safetensors::serialize(tensors, Some(HashMap::from([(KEY.to_owned(), json)])));
-    replace(path, &bytes.map_err(|error| unwritable(path, error))?)
-}
-
-/// Replaces the file in one step: after a crash it is the old checkpoint or the new one.
-pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut file = scratch(path)?;
-    let replace = || {
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        let path = &resolved(path);
-        file.persist(path)?;
-        std::fs::File::open(folder(path))?.sync_all()
-    };
-    replace().map_err(|error: std::io::Error| unwritable(path, error))
 }
