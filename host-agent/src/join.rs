@@ -6,7 +6,6 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sha2::{Digest, Sha256};
 use switchsum_protocol::control::{Grant, Join, Progress, Reply, Request, Route};
 use switchsum_protocol::failure::{Failure, name_ranks};
 use switchsum_protocol::limits::{HEARTBEAT, MAX_LANES, MIN_LANES, MIN_SLOTS, SILENCE};
@@ -262,18 +261,10 @@ impl<'a> Joining<'a> {
             Some(udp) if config.algorithm != Algorithm::Ring => udp.pool(config)?,
             _ => (MIN_SLOTS, MIN_LANES, MAX_LANES),
         };
-        let digest = |key: &String| {
-            let digest = Sha256::new()
-                .chain_update(&config.job)
-                .chain_update([0])
-                .chain_update(key)
-                .finalize();
-            digest.iter().map(|byte| format!("{byte:02x}")).collect()
-        };
         Ok(Join {
             version: VERSION,
             job: config.job.clone(),
-            key: config.key.as_ref().map(digest),
+            key: config.key.as_ref().map(|key| crate::admin::key_digest(&config.job, key)),
             rank: Rank(config.rank as u16),
             world_size: config.world_size,
             pid: std::process::id(),

@@ -16,6 +16,7 @@
 //! # Ok::<(), switchsum::Error>(())
 //! ```
 
+pub mod admin;
 mod background;
 mod collectives;
 mod config;
@@ -27,6 +28,9 @@ mod group;
 mod handle;
 mod join;
 mod operation;
+mod rendezvous;
+#[doc(hidden)]
+pub mod server;
 mod socket;
 mod transport;
 mod watch;
@@ -42,3 +46,4 @@ pub use self::error::{Error, Result};
 pub use self::group::{Group, Info, Stats};
 pub use self::handle::Handle;
 pub use self::operation::Operation;
+pub use self::rendezvous::Rendezvous;

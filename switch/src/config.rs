@@ -3,8 +3,15 @@
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
+use switchsum_protocol::failure::printable;
+use switchsum_protocol::limits::MAX_NAME_BYTES;
+
+use crate::Error;
+
 /// Bytes of lane registers unless [`Config::memory`] says otherwise.
 pub const DEFAULT_MEMORY: usize = 32 << 20;
+/// Jobs that one host may be in unless [`Config::jobs_per_host`] says otherwise.
+pub const DEFAULT_JOBS_PER_HOST: usize = 128;
 /// The most bytes of lane registers.
 pub const MAX_MEMORY: usize = 1 << 31;
 /// The most ports.
@@ -59,12 +66,45 @@ pub struct Config {
     pub pcap: Option<PathBuf>,
     /// Its name in `status` and in errors. The default is its address.
     pub name: Option<String>,
+    /// A secret with which any job can be cancelled. In a tree, the root's holds.
+    pub admin_key: Option<String>,
+    /// The most jobs in which one host may have ranks. In a tree, the root's holds.
+    pub jobs_per_host: usize,
 }
 
 impl Config {
     /// A lone switch with the default memory.
     pub fn new(attachment: Attachment) -> Self {
-        let memory = DEFAULT_MEMORY;
-        Self { attachment, memory, parent: None, metrics: None, pcap: None, name: None }
+        Self {
+            attachment,
+            memory: DEFAULT_MEMORY,
+            parent: None,
+            metrics: None,
+            pcap: None,
+            name: None,
+            admin_key: None,
+            jobs_per_host: DEFAULT_JOBS_PER_HOST,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.memory > MAX_MEMORY {
+            let (asked, most) = (self.memory, MAX_MEMORY >> 30);
+            return Err(Error::Config(format!(
+                "{asked} bytes of switch memory is past the limit of {most}G"
+            )));
+        }
+        let is_bad = |name: &String| {
+            !(1..=MAX_NAME_BYTES).contains(&name.len()) || printable(name) != **name
+        };
+        if self.name.as_ref().is_some_and(is_bad) {
+            return Err(Error::Config(format!(
+                "a switch's name must be 1 to {MAX_NAME_BYTES} bytes, with no control characters"
+            )));
+        }
+        if self.jobs_per_host == 0 {
+            return Err(Error::Config("--jobs-per-host must be at least 1".into()));
+        }
+        Ok(())
     }
 }

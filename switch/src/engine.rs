@@ -4,14 +4,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use mio::Token;
-use switchsum_protocol::control::{Action, Connection, Controller, Counters};
+use switchsum_protocol::control::{Action, Controller, Counters};
 
 use crate::Error;
 
 /// Wakes the loop from another thread.
 pub(crate) const WAKER: Token = Token(usize::MAX);
-/// A leaf's connection to its parent. Accepted connections count from 1.
-pub(crate) const UPLINK: Connection = Connection(0);
 
 /// What is left after a pass.
 #[derive(Clone, Copy, Default)]
@@ -35,7 +33,7 @@ pub(crate) trait Engine: Send {
     /// When a pass is due even if nothing arrives.
     fn deadline(&self) -> Option<Duration>;
 
-    /// Whether a control connection is open, or still sending its last words.
+    /// Whether a control connection is open, or still sending its last message.
     fn has_connections(&self) -> bool;
 
     /// Why the parent has never answered, while that is so.

@@ -29,6 +29,7 @@
 //! ```
 
 mod backlog;
+mod bind;
 mod capture;
 mod config;
 mod control;
@@ -46,7 +47,9 @@ mod stack;
 mod switch;
 mod waiter;
 
-pub use config::{Attachment, Config, DEFAULT_MEMORY, Driver, MAX_MEMORY, MAX_PORTS};
+pub use config::{
+    Attachment, Config, DEFAULT_JOBS_PER_HOST, DEFAULT_MEMORY, Driver, MAX_MEMORY, MAX_PORTS,
+};
 pub use control::Backend;
 pub use counters::{Counters, DropReason};
 pub use error::Error;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsRawFd;
 
 use mio::unix::SourceFd;
@@ -16,40 +16,14 @@ use switchsum_protocol::job::JobEntry;
 use crate::backlog::Backlog;
 use crate::capture::Capture;
 use crate::control::{Backend, DataPlane};
-use crate::error::{cannot, warn};
+use crate::error::warn;
 use crate::outbox::{Batch, Outbox};
-use crate::{Counters, DropReason, Error, Pipeline, port};
+use crate::{Counters, DropReason, Pipeline, port};
 
 const TOKEN: Token = Token(usize::MAX - 2);
 /// Datagrams a system call. Each may be a whole batch of packets.
 const DATAGRAMS: usize = 16;
 const BUFFER_BYTES: usize = (64 << 10) + 192;
-
-/// Binds TCP and UDP to one port number.
-pub(crate) fn bind(address: SocketAddrV4) -> Result<(TcpListener, UdpSocket), Error> {
-    // A port that is free for TCP may be taken for UDP.
-    let mut tries = if address.port() == 0 { 0..32 } else { 0..0 };
-    loop {
-        let both = TcpListener::bind(address)
-            .and_then(|tcp| UdpSocket::bind(tcp.local_addr()?).map(|udp| (tcp, udp)));
-        match both {
-            Err(error) if error.kind() == ErrorKind::AddrInUse && tries.next().is_some() => {}
-            both => return both.map_err(|error| bind_error(address, error)),
-        }
-    }
-}
-
-pub(crate) fn bind_error(address: SocketAddrV4, error: io::Error) -> Error {
-    let why = match error.kind() {
-        ErrorKind::AddrInUse => "the port is in use; stop what holds it, or pick another port",
-        ErrorKind::AddrNotAvailable => {
-            "this host has no such address; 0.0.0.0 means all that it has"
-        }
-        ErrorKind::PermissionDenied => "the port needs privileges; pick one above 1023",
-        _ => return cannot(format!("listen on {address}"))(error),
-    };
-    Error::Config(format!("cannot listen on {address}: {why}"))
-}
 
 pub(crate) struct Listen {
     pipeline: Pipeline,

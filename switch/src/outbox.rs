@@ -7,7 +7,7 @@ use switchsum_protocol::wire::{HEADER_BYTES, IP_UDP_BYTES};
 
 use crate::{Counters, Destination, Peer, Reply};
 
-/// A batch is one UDP datagram until it is cut.
+/// A batch is one UDP datagram until it is segmented.
 const MAX_BATCH_BYTES: usize = u16::MAX as usize - IP_UDP_BYTES;
 /// The most segments that every kernel with UDP segmentation takes.
 const MAX_BATCH_PACKETS: usize = 64;

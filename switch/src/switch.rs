@@ -2,29 +2,32 @@
 
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Waker};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use switchsum::admin::admin_key_digest;
+use switchsum::server::{UPLINK, raise_file_limit};
 use switchsum_protocol::control::{Controller, UplinkState};
 use switchsum_protocol::job::Capacity;
-use switchsum_protocol::limits::MAX_NAME_BYTES;
 use switchsum_protocol::wire::DEFAULT_PORT;
 
 use crate::capture::Capture;
-use crate::control::{Backend, Foreign, Server, Sockets};
-use crate::engine::{Engine, UPLINK, WAKER, random};
-use crate::error::cannot;
+use crate::control::{self, Backend, Foreign, Hosted};
+use crate::engine::{Engine, WAKER, random};
+use crate::error::{cannot, warn};
 use crate::fabric::Fabric;
-use crate::listen::{self, Listen};
+use crate::listen::Listen;
 use crate::metrics::{Metrics, Snapshot};
 use crate::waiter::Waiter;
-use crate::{Attachment, Config, Error, MAX_MEMORY, Pipeline, port};
+use crate::{Attachment, Config, DEFAULT_JOBS_PER_HOST, Error, Pipeline, bind, port};
 
 /// How long a leaf that lost its parent keeps trying to tell its ranks.
-const FAREWELL: Duration = Duration::from_secs(2);
+const ORPHAN_LINGER: Duration = Duration::from_secs(2);
+/// The same for a switch that is stopped. It is short, as a successor may be waiting for the port.
+const STOP_LINGER: Duration = Duration::from_millis(500);
+/// Address space that the switch needs beside its lane registers.
+const WORKING_MEMORY: usize = 64 << 20;
 
 /// A switch that is ready for ranks. It serves them while [`Switch::run`] runs.
 pub struct Switch {
@@ -47,14 +50,25 @@ pub struct Switch {
 /// Ends [`Switch::run`] from another thread.
 #[derive(Clone)]
 pub struct Stopper {
-    stopped: Arc<AtomicBool>,
+    /// Set once stopped, to what the ranks are told.
+    stopped: Arc<OnceLock<Option<String>>>,
     waker: Arc<Waker>,
 }
 
 impl Stopper {
-    /// Makes `run` return.
+    /// Makes `run` return. To the ranks the switch has died.
     pub fn stop(&self) {
-        self.stopped.store(true, Ordering::Release);
+        self.set(None);
+    }
+
+    /// Makes `run` tell the ranks and the other switches why, and then return. `fate` follows the
+    /// switch's name, as in `was stopped by SIGTERM`.
+    pub fn shut_down(&self, fate: &str) {
+        self.set(Some(fate.into()));
+    }
+
+    fn set(&self, fate: Option<String>) {
+        let _ = self.stopped.set(fate);
         let _ = self.waker.wake();
     }
 }
@@ -72,6 +86,7 @@ impl Switch {
     /// Opens the emulator's sockets. A leaf returns once its parent has accepted it.
     pub fn open(config: &Config) -> Result<Self, Error> {
         Self::build(config, |poll, waker| {
+            check_memory(config.memory)?;
             let pipeline = Pipeline::new(config.memory);
             let mut capacity = pipeline.capacity();
             // Last, so that a start that fails leaves an older capture alone.
@@ -87,17 +102,12 @@ impl Switch {
                     Ok(Built { engine: Box::new(fabric), capacity, address, udp: address })
                 }
                 Attachment::Listen(address) => {
-                    let (listener, socket) = listen::bind(address)?;
-                    let sockets = Sockets::new(listener, config.parent, poll.registry())?;
-                    let (address, udp) = (sockets.address(), sockets.address_to_parent());
+                    let (listener, socket) = bind::tcp_and_udp(address)?;
+                    let (server, udp) = control::open(listener, config.parent, poll.registry())?;
+                    let address = server.address();
                     let plane = Listen::new(socket, udp, pipeline, capture()?, poll.registry())
                         .map_err(cannot("set up the UDP socket"))?;
-                    Ok(Built {
-                        engine: Box::new(Server::new(sockets, plane)),
-                        capacity,
-                        address,
-                        udp,
-                    })
+                    Ok(Built { engine: Box::new(Hosted { server, plane }), capacity, address, udp })
                 }
             }
         })
@@ -116,11 +126,9 @@ impl Switch {
             let (&Attachment::Listen(address), None) = (&config.attachment, &config.pcap) else {
                 return Err(Error::Config("only the emulator has ports and a capture".into()));
             };
-            let listener = std::net::TcpListener::bind(address)
-                .map_err(|error| listen::bind_error(address, error))?;
-            let sockets = Sockets::new(listener, config.parent, poll.registry())?;
-            let (address, udp) = (sockets.address(), sockets.address_to_parent());
-            let engine = Box::new(Server::new(sockets, Foreign(backend)));
+            let (server, udp) = control::open(bind::tcp(address)?, config.parent, poll.registry())?;
+            let address = server.address();
+            let engine = Box::new(Hosted { server, plane: Foreign(backend) });
             Ok(Built { engine, capacity, address, udp })
         })
     }
@@ -129,20 +137,28 @@ impl Switch {
         config: &Config,
         engine: impl FnOnce(&Poll, &Arc<Waker>) -> Result<Built, Error>,
     ) -> Result<Self, Error> {
-        check(config)?;
+        config.check()?;
         // The usual soft limit of 1024 files is below the limit on control connections.
-        let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        raise_file_limit();
         let poll = Poll::new().map_err(cannot("start the event loop"))?;
         let waker = Waker::new(poll.registry(), WAKER).map_err(cannot("start the event loop"))?;
         let waker = Arc::new(waker);
         let metrics = config.metrics.map(|at| Metrics::serve(at, waker.clone())).transpose()?;
         let Built { engine, capacity, address, udp } = engine(&poll, &waker)?;
         let name = config.name.clone().unwrap_or_else(|| default_name(address));
-        let controller = match config.parent {
+        let mut controller = match config.parent {
             Some(parent) => Controller::leaf(&name, capacity, UPLINK, parent, udp, Duration::ZERO),
             None => Controller::new(&name, capacity, random()),
         };
+        controller.set_jobs_per_host(config.jobs_per_host);
+        if let Some(key) = &config.admin_key {
+            controller.set_admin_key(admin_key_digest(key));
+        }
+        if config.parent.is_some()
+            && (config.admin_key.is_some() || config.jobs_per_host != DEFAULT_JOBS_PER_HOST)
+        {
+            warn("a leaf ignores --admin-key and --jobs-per-host; give them to the tree's root");
+        }
         let mut switch = Self {
             poll,
             events: Events::with_capacity(512),
@@ -182,9 +198,22 @@ impl Switch {
 
     /// Serves until it is stopped, or until a leaf loses its parent.
     pub fn run(mut self) -> Result<(), Error> {
-        while !self.stopper.stopped.load(Ordering::Acquire) {
+        while self.stopper.stopped.get().is_none() {
             self.turn(None)?;
             self.check_parent()?;
+        }
+        let Some(Some(fate)) = self.stopper.stopped.get() else { return Ok(()) };
+        let now = self.start.elapsed();
+        self.controller.shut_down(now, fate);
+        self.apply_actions(now)?;
+        self.linger(STOP_LINGER)
+    }
+
+    /// Goes on until every connection's last message has been taken, or `time` is up.
+    fn linger(&mut self, time: Duration) -> Result<(), Error> {
+        let end = self.start.elapsed() + time;
+        while self.engine.has_connections() && self.start.elapsed() < end {
+            self.turn(Some(end))?;
         }
         Ok(())
     }
@@ -194,11 +223,20 @@ impl Switch {
         if let (Some(parent), Some(why)) = (self.parent, self.engine.parent_unreached()) {
             return Err(Error::NoParent { parent, why: why.into() });
         }
-        let end = self.start.elapsed() + FAREWELL;
-        while self.engine.has_connections() && self.start.elapsed() < end {
-            self.turn(Some(end))?;
-        }
+        self.linger(ORPHAN_LINGER)?;
         Err(Error::ParentLost(reason))
+    }
+
+    fn apply_actions(&mut self, now: Duration) -> Result<(), Error> {
+        if self.controller.wants_counters() {
+            self.controller.set_counters(self.engine.counters());
+        }
+        while let Some(action) = self.controller.poll_action() {
+            self.engine.act(now, action)?;
+            self.unfinished = true;
+        }
+        self.timeout = self.controller.poll_timeout();
+        Ok(())
     }
 
     /// Waits for work, no longer than `until`, and does one pass of it.
@@ -225,14 +263,7 @@ impl Switch {
             self.controller.handle_timeout(now);
         }
         if timed_out || pass.told_controller {
-            if self.controller.wants_counters() {
-                self.controller.set_counters(self.engine.counters());
-            }
-            while let Some(action) = self.controller.poll_action() {
-                self.engine.act(now, action)?;
-                self.unfinished = true;
-            }
-            self.timeout = self.controller.poll_timeout();
+            self.apply_actions(now)?;
         }
         if woken && let Some(metrics) = &self.metrics {
             metrics.answer(|| Snapshot {
@@ -245,22 +276,17 @@ impl Switch {
     }
 }
 
-fn check(config: &Config) -> Result<(), Error> {
-    if config.memory > MAX_MEMORY {
-        let (asked, most) = (config.memory, MAX_MEMORY >> 30);
-        return Err(Error::Config(format!(
-            "{asked} bytes of switch memory is past the limit of {most}G"
-        )));
-    }
-    let is_bad = |name: &String| {
-        !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control)
-    };
-    if config.name.as_ref().is_some_and(is_bad) {
-        return Err(Error::Config(format!(
-            "a switch's name must be 1 to {MAX_NAME_BYTES} bytes, with no control characters"
-        )));
-    }
-    Ok(())
+/// An allocation that fails would abort the process, so this asks first. It touches no page.
+fn check_memory(bytes: usize) -> Result<(), Error> {
+    let mut trial = Vec::<u8>::new();
+    let outcome = trial.try_reserve_exact(bytes + WORKING_MEMORY);
+    std::hint::black_box(trial);
+    outcome.map_err(|_| {
+        Error::Config(format!(
+            "the system refuses {bytes} bytes of switch memory; lower --switch-memory, or raise \
+             `ulimit -v`"
+        ))
+    })
 }
 
 fn default_name(address: SocketAddrV4) -> String {

@@ -1,6 +1,7 @@
 //! One module a command.
 
 mod bench;
+mod cancel;
 mod completions;
 mod conform;
 mod demo;
@@ -12,6 +13,7 @@ mod run;
 mod settings;
 mod status;
 mod switch;
+mod switch_options;
 mod train;
 
 use std::ffi::OsString;
@@ -27,6 +29,7 @@ pub enum Command {
     Switch(switch::Args),
     Conform(conform::Args),
     Status(status::Args),
+    Cancel(cancel::Args),
     Reduce(reduce::Args),
     Bench(bench::Args),
     Train(train::Args),
@@ -49,6 +52,7 @@ impl Command {
             Self::Switch(args) => args.run(),
             Self::Conform(args) => args.run(launcher),
             Self::Status(args) => args.run(),
+            Self::Cancel(args) => args.run(),
             Self::Reduce(args) => args.run(),
             Self::Bench(args) => args.run(),
             Self::Train(args) => args.run(),

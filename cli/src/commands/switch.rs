@@ -1,17 +1,20 @@
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
-use switchsum_protocol::wire::DEFAULT_PORT;
-use switchsum_switch::{Attachment, Config, Driver, Switch};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::{emulate_default_handler, signal_name};
+use switchsum_switch::{Attachment, Config, DEFAULT_JOBS_PER_HOST, Driver, Switch};
 use switchsum_workloads::bench::parse_size;
 
 use super::Outcome;
+use super::switch_options::{listen_address, switch_address};
 
 /// Run a standing switch, between real interfaces or on a UDP socket
 ///
 /// When it is ready for ranks it prints "listening on IP:PORT". It runs until it is killed, or, as
-/// a leaf, until it loses its parent.
+/// a leaf, until it loses its parent. On SIGTERM or SIGINT it first tells its ranks.
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("attachment").required(true).args(["port", "listen"]),
@@ -31,7 +34,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t, conflicts_with = "listen")]
     driver: DriverName,
     /// Serve at HOST[:PORT] over UDP and TCP, with no privileges; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", value_parser = switch_address)]
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     listen: Option<SocketAddrV4>,
     /// Slot memory, shared by all jobs, in bytes, K, M or G
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "32M")]
@@ -48,6 +51,12 @@ pub struct Args {
     /// The switch's name in status and in errors [default: its address]
     #[arg(long)]
     name: Option<String>,
+    /// A secret with which `cancel` ends any job
+    #[arg(long, value_name = "KEY", env = "SWITCHSUM_ADMIN_KEY", hide_env_values = true)]
+    admin_key: Option<String>,
+    /// The most jobs in which one host may have ranks; each PyTorch process group is a job
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_JOBS_PER_HOST)]
+    jobs_per_host: usize,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -83,7 +92,17 @@ impl Args {
         config.metrics = self.metrics;
         config.pcap = self.pcap;
         config.name = self.name;
+        config.admin_key =
+            self.admin_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        config.jobs_per_host = self.jobs_per_host;
         let switch = Switch::open(&config)?;
+        let (mut signals, stopper) = (Signals::new([SIGINT, SIGTERM])?, switch.stopper());
+        let watcher = std::thread::Builder::new().spawn(move || {
+            signals.forever().next().inspect(|&signal| {
+                let name = signal_name(signal).unwrap_or("a signal");
+                stopper.shut_down(&format!("was stopped by {name}"));
+            })
+        })?;
         // Whoever started the switch may have stopped reading, and ranks need it all the same.
         if let Some(address) = switch.metrics_address() {
             let line = format!("metrics at http://{address}/metrics\n");
@@ -91,6 +110,10 @@ impl Args {
         }
         let _ = writeln!(std::io::stdout(), "listening on {}", switch.address());
         switch.run()?;
+        // A supervisor tells a stop from a failure by the signal that the process died of.
+        if let Ok(Some(signal)) = watcher.join() {
+            emulate_default_handler(signal)?;
+        }
         Ok(0)
     }
 }
@@ -100,24 +123,6 @@ fn cidr(text: &str) -> Result<(Ipv4Addr, u8), &'static str> {
     parts
         .and_then(|(address, prefix)| address.parse().ok().zip(prefix.parse().ok()))
         .ok_or("give an IPv4 address and its prefix, such as 10.0.0.254/24")
-}
-
-/// Resolves `HOST[:PORT]`.
-pub fn switch_address(text: &str) -> Result<SocketAddrV4, String> {
-    let usage = || format!("give HOST[:PORT] with an IPv4 host, such as 10.0.0.254:{DEFAULT_PORT}");
-    let (host, port) = match text.trim().split_once(':') {
-        Some((host, port)) => (host, port.parse().map_err(|_| usage())?),
-        None => (text.trim(), DEFAULT_PORT),
-    };
-    // The resolver would read a lone port number as an address.
-    if host.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(usage());
-    }
-    let found = (host, port).to_socket_addrs();
-    let mut found = found.map_err(|error| format!("cannot resolve {host:?}: {error}"))?;
-    let v4 =
-        found.find_map(|address| if let SocketAddr::V4(v4) = address { Some(v4) } else { None });
-    v4.ok_or_else(|| format!("{host:?} has no IPv4 address"))
 }
 
 /// Reads `IP:PORT`, or a `PORT` on loopback.

@@ -1,14 +1,15 @@
 //! `switch --listen`, on loopback.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddrV4, TcpListener, TcpStream, UdpSocket};
+use std::net::{SocketAddrV4, TcpListener, UdpSocket};
 
+use rustix::process::Signal;
 use switchsum_protocol::control::Reply;
+use switchsum_protocol::failure::ErrorKind;
 use switchsum_protocol::wire::{Header, Kind};
 
 use crate::network::isolated;
-use crate::rank::{job, sum_round};
-use crate::{PATIENCE, Switch, assert_fails_with, eventually, switchsum};
+use crate::rank::{Rank, job, sum_round};
+use crate::{Switch, assert_fails_with, eventually, limited, switchsum};
 
 #[test]
 fn two_jobs_get_their_own_sums_and_probes_are_answered() {
@@ -40,13 +41,12 @@ fn switch_on_all_addresses_answers_from_the_one_that_each_rank_used() {
 #[test]
 fn datagrams_that_overflow_the_socket_are_counted_as_kernel_drops() {
     let switch = Switch::start("--listen 127.0.0.1:0");
-    let process = rustix::process::Pid::from_child(&switch.process);
-    rustix::process::kill_process(process, rustix::process::Signal::STOP).unwrap();
+    switch.signal(Signal::STOP);
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     for _ in 0..1000 {
         socket.send_to(&[0; 60_000], switch.address).unwrap();
     }
-    rustix::process::kill_process(process, rustix::process::Signal::CONT).unwrap();
+    switch.signal(Signal::CONT);
     eventually(|| (switch.dropped("kernel") + switch.dropped("malformed") == 1000).then_some(()));
     assert!(switch.dropped("kernel") > 0);
 }
@@ -67,42 +67,6 @@ fn leaf_that_loses_its_parent_tells_its_ranks_and_exits() {
     assert!(leaf.error().contains(&cause));
 }
 
-fn http(address: &str, request: &[u8]) -> String {
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(request).unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    response
-}
-
-#[test]
-fn metrics_are_on_loopback_with_names_escaped_and_outlast_bad_clients() {
-    let mut switch = Switch::start(r#"--listen 127.0.0.1:0 --metrics 0 --name a"b\c"#);
-    let line =
-        BufReader::new(switch.process.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    let address =
-        line.strip_prefix("metrics at http://").unwrap().strip_suffix("/metrics").unwrap();
-    assert!(address.starts_with("127.0.0.1:"));
-    let _silent = TcpStream::connect(address).unwrap();
-    let mut ranks = job("x\"} 1", &[switch.address; 2]);
-    sum_round(&mut ranks, 0);
-    assert!(http(address, b"GET /other HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 404"));
-    assert!(http(address, b"POST /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
-    assert!(http(address, &[b'a'; 8 << 10]).starts_with("HTTP/1.1 431"));
-    let page = http(address, b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n");
-    for line in [
-        "HTTP/1.1 200 OK",
-        r#"switchsum_packets_total{switch="a\"b\\c",kind="add_in"} 96"#,
-        r#"switchsum_drops_total{switch="a\"b\\c",reason="stale_round"} 0"#,
-        r#"switchsum_memory_used_bytes{switch="a\"b\\c"} 138240"#,
-        r#"switchsum_job_slots{name="x\"} 1"} 48"#,
-        "switchsum_jobs 1",
-    ] {
-        assert!(page.lines().any(|it| it == line), "no {line} in {page}");
-    }
-}
-
 #[test]
 fn settings_that_cannot_work_are_refused_with_the_fix() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -115,10 +79,37 @@ fn settings_that_cannot_work_are_refused_with_the_fix() {
         ("--listen [::1]:7786".into(), "with an IPv4 host"),
         ("--listen 127.0.0.1:0 --switch-memory 3G".into(), "past the limit of 2G"),
         ("--listen 127.0.0.1:0 --switch-memory lots".into(), "K, M or G"),
+        ("--listen 127.0.0.1:1:0".into(), "give HOST[:PORT]"),
+        ("--listen 127.0.0.1:0 --jobs-per-host 0".into(), "at least 1"),
         ("--listen 127.0.0.1:0 --name=".into(), "1 to 128 bytes"),
         ("--listen 127.0.0.1:0 --pcap /dev/null/x".into(), "cannot write the capture /dev/null/x"),
         (format!("--listen 127.0.0.1:0 --metrics {taken}"), "cannot serve metrics on"),
     ] {
         assert_fails_with(&mut switchsum(&format!("switch {flags}")), message);
     }
+}
+
+#[test]
+fn memory_that_the_system_will_not_give_is_refused() {
+    let start = |memory| {
+        limited("-v 1000000", &format!("switch --listen 127.0.0.1:0 --switch-memory {memory}"))
+    };
+    assert_fails_with(&mut start("2G"), "lower --switch-memory, or raise `ulimit -v`");
+    let switch = Switch::spawn(&mut start("512M"));
+    sum_round(&mut job("job", &[switch.address; 2]), 0);
+}
+
+#[test]
+fn switch_out_of_file_descriptors_says_so_and_serves_again_when_some_return() {
+    let mut switch = Switch::spawn(&mut limited("-n 32", "switch --listen 127.0.0.1:0"));
+    let mut running = job("running", &[switch.address; 2]);
+    let mut crowd: Vec<_> =
+        (0..32).map(|rank| Rank::join(switch.address, "large", rank, 64)).collect();
+    let cause = "out of file descriptors: its process may open 32 files";
+    crowd[31].assert_refused(ErrorKind::Refused, cause);
+    assert!(switch.logged().contains(cause));
+    sum_round(&mut running, 0);
+    drop(crowd);
+    let status = format!("status --switch {}", switch.address);
+    eventually(|| switchsum(&status).output().unwrap().status.success().then_some(()));
 }

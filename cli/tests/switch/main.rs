@@ -1,10 +1,13 @@
-//! The `switch` and `status` commands, against ranks that the tests play by hand.
+//! The `switch`, `status` and `cancel` commands, against ranks that the tests play by hand.
 
+mod cancel;
 mod capture;
 mod listen;
+mod metrics;
 mod network;
 mod ports;
 mod rank;
+mod restart;
 #[path = "../common/skip.rs"]
 mod skip;
 mod status;
@@ -15,12 +18,13 @@ use std::net::SocketAddrV4;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use switchsum_protocol::control::Status;
 
 use self::skip::skip;
 
 /// Long enough for a loaded machine. No test waits this long unless it fails.
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEADLINE: Duration = Duration::from_secs(30);
 
 /// `switchsum` with these words, outside any rack.
 fn switchsum(words: &str) -> Command {
@@ -28,7 +32,20 @@ fn switchsum(words: &str) -> Command {
     command
         .args(words.split_whitespace())
         .env_remove("SWITCHSUM_SWITCH")
-        .env_remove("SWITCHSUM_RACK");
+        .env_remove("SWITCHSUM_RACK")
+        .env_remove("SWITCHSUM_KEY")
+        .env_remove("SWITCHSUM_ADMIN_KEY");
+    command
+}
+
+/// The same, under these limits of the shell's `ulimit`.
+fn limited(limits: &str, words: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args([
+        "-c",
+        &format!("ulimit {limits} && exec \"$0\" {words}"),
+        env!("CARGO_BIN_EXE_switchsum"),
+    ]);
     command
 }
 
@@ -63,7 +80,7 @@ fn have(programs: &[&str]) -> bool {
 
 #[track_caller]
 fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let end = Instant::now() + PATIENCE;
+    let end = Instant::now() + DEADLINE;
     loop {
         if let Some(value) = attempt() {
             return value;
@@ -112,6 +129,15 @@ impl Switch {
         let mut text = String::new();
         self.process.stderr.take().unwrap().read_to_string(&mut text).unwrap();
         text
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// The next line of its standard error.
+    fn logged(&mut self) -> String {
+        BufReader::new(self.process.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap()
     }
 
     /// A number from the process's `/proc` status.

@@ -9,16 +9,16 @@ use switchsum_protocol::control::Reply;
 
 use crate::network::{ADDRESS, Host, isolated, job_on, run};
 use crate::rank::{Rank, sum_round};
-use crate::{PATIENCE, Switch, assert_fails_with, eventually, switchsum};
+use crate::{DEADLINE, Switch, assert_fails_with, eventually, switchsum};
 
 pub fn transfer(from: &Host, to: &Host, bytes: usize) {
     let sent: Vec<u8> = (0..bytes).map(|index| (index % 251) as u8).collect();
     let listener = to.enter(|| TcpListener::bind((to.ip(), 0)).unwrap());
     let address = listener.local_addr().unwrap();
-    let mut sender = from.enter(|| TcpStream::connect_timeout(&address, PATIENCE).unwrap());
+    let mut sender = from.enter(|| TcpStream::connect_timeout(&address, DEADLINE).unwrap());
     let (mut receiver, mut received) = (listener.accept().unwrap().0, vec![0; bytes]);
-    receiver.set_read_timeout(Some(PATIENCE)).unwrap();
-    sender.set_write_timeout(Some(PATIENCE)).unwrap();
+    receiver.set_read_timeout(Some(DEADLINE)).unwrap();
+    sender.set_write_timeout(Some(DEADLINE)).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| sender.write_all(&sent).unwrap());
         receiver.read_exact(&mut received).unwrap();

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use quinn_udp::{Transmit, UdpSocketState};
 use switchsum_protocol::call::Algorithm;
 use switchsum_protocol::control::{Decoder, Grant, Join, Progress, Reply, Request, Route, encode};
+use switchsum_protocol::failure::ErrorKind;
 use switchsum_protocol::limits::{HEARTBEAT, MAX_REPLY_BYTES};
 use switchsum_protocol::wire::{Header, Kind, VERSION, packet_bytes};
 use switchsum_protocol::{Rank as Number, SlotIndex};
 
-use crate::PATIENCE;
+use crate::DEADLINE;
 
 pub const SLOTS: u16 = 48;
 pub const LANES: usize = 360;
@@ -21,7 +22,7 @@ pub struct Rank {
     pub number: u16,
     pub udp: UdpSocket,
     pub progress: Arc<Mutex<Progress>>,
-    control: TcpStream,
+    pub control: TcpStream,
     decoder: Decoder,
     switch: SocketAddrV4,
     grant: Option<Grant>,
@@ -36,11 +37,11 @@ fn lane(rank: u16, round: u32, slot: u16, lane: usize) -> i32 {
 
 impl Rank {
     pub fn join(switch: SocketAddrV4, job: &str, number: u16, world_size: usize) -> Self {
-        let mut control = TcpStream::connect_timeout(&switch.into(), PATIENCE).unwrap();
+        let mut control = TcpStream::connect_timeout(&switch.into(), DEADLINE).unwrap();
         let udp = UdpSocket::bind((control.local_addr().unwrap().ip(), 0)).unwrap();
         udp.connect(switch).unwrap();
-        udp.set_read_timeout(Some(PATIENCE)).unwrap();
-        control.set_read_timeout(Some(PATIENCE)).unwrap();
+        udp.set_read_timeout(Some(DEADLINE)).unwrap();
+        control.set_read_timeout(Some(DEADLINE)).unwrap();
         let join = Join {
             version: VERSION,
             job: job.into(),
@@ -83,6 +84,14 @@ impl Rank {
                 }
             }
         }
+    }
+
+    #[track_caller]
+    pub fn assert_refused(&mut self, kind: ErrorKind, words: &str) {
+        let reply = self.reply();
+        let is_due =
+            matches!(&reply, Reply::Refused(it) if it.kind == kind && it.message.contains(words));
+        assert!(is_due, "{reply:?}");
     }
 
     /// The header of this rank's chunk for a slot, `round` rounds into the job.

@@ -41,7 +41,7 @@ switch right, under spine
   packets  add_in 48, add_out 48, result_in 48, result_out 48
   drops    none
 
-job "resnet" (id 0): running, 3 of 3 ranks, 48 slots of 360 lanes
+job "resnet" (id 0): running, 3 of 3 ranks, path switch, 48 slots of 360 lanes
   waiting for rank 1
   spine
   ├─ left
@@ -62,6 +62,9 @@ job "new" (id 1): forming, 1 of 3 ranks
         println!("{text}");
         (text == expected).then_some(())
     });
+    let json = stdout(&mut switchsum(&format!("status --json --switch {}", right.address)));
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!([0, 1].map(|job| json["jobs"][job]["path"].as_str()), [Some("switch"), None]);
 }
 
 #[test]

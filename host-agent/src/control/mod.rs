@@ -2,7 +2,6 @@
 
 mod board;
 mod channel;
-mod rendezvous;
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
@@ -14,8 +13,8 @@ use switchsum_protocol::limits::{HEARTBEAT, SILENCE};
 
 pub use self::board::{Board, News};
 pub use self::channel::{Channel, Closed, Outbox};
-pub use self::rendezvous::Rendezvous;
 use crate::ErrorKind;
+pub use crate::rendezvous::Rendezvous;
 
 /// How often a rank that is in a call reports, so that a late rank is known soon.
 pub const BUSY_BEAT: Duration = Duration::from_millis(250);

@@ -1,17 +1,17 @@
 //! The controller on the kernel's TCP, in front of any data plane.
 
-mod queue;
-mod sockets;
+mod uplink;
 
 use std::io;
+use std::net::{SocketAddrV4, TcpListener};
 use std::time::Duration;
 
+use mio::Registry;
+use switchsum::server::Server;
 use switchsum_protocol::JobId;
 use switchsum_protocol::control::{Action, Controller, Counters};
 use switchsum_protocol::job::JobEntry;
 
-pub(crate) use self::queue::{SendQueue, overdrawn};
-pub(crate) use self::sockets::Sockets;
 use crate::Error;
 use crate::engine::{Engine, Pass};
 use crate::error::cannot;
@@ -59,33 +59,43 @@ impl<B: Backend> Backend for Foreign<B> {
 
 impl<B: Backend> DataPlane for Foreign<B> {}
 
-pub(crate) struct Server<P> {
-    sockets: Sockets,
-    plane: P,
+/// Serves on `listener`, and connects to `parent`. Also gives the address that packets come from:
+/// the listener's, with a wildcard replaced by the address that the parent sees.
+pub(crate) fn open(
+    listener: TcpListener,
+    parent: Option<SocketAddrV4>,
+    registry: &Registry,
+) -> Result<(Server, SocketAddrV4), Error> {
+    let mut server = Server::new(listener, registry).map_err(cannot("listen for ranks"))?;
+    let udp = match parent {
+        Some(parent) => uplink::connect(&mut server, parent)?,
+        None => server.address(),
+    };
+    Ok((server, udp))
 }
 
-impl<P> Server<P> {
-    pub fn new(sockets: Sockets, plane: P) -> Self {
-        Self { sockets, plane }
-    }
+/// A switch that is an ordinary host.
+pub(crate) struct Hosted<P> {
+    pub server: Server,
+    pub plane: P,
 }
 
-impl<P: DataPlane> Engine for Server<P> {
+impl<P: DataPlane> Engine for Hosted<P> {
     fn ready(&mut self, event: &mio::event::Event) {
         self.plane.ready(event);
-        self.sockets.ready(event.token());
+        self.server.ready(event.token());
     }
 
     fn pass(&mut self, now: Duration, controller: &mut Controller) -> Pass {
         let more_packets = self.plane.pass();
-        let pass = self.sockets.pass(now, controller);
-        Pass { unfinished: pass.unfinished || more_packets, ..pass }
+        let told_controller = self.server.pass(now, controller);
+        Pass { unfinished: self.server.is_busy() || more_packets, told_controller }
     }
 
     fn act(&mut self, now: Duration, action: Action) -> Result<(), Error> {
         match action {
-            Action::Send(connection, bytes) => self.sockets.send(connection, bytes),
-            Action::Close(connection) => self.sockets.close(now, connection),
+            Action::Send(connection, bytes) => self.server.send(connection, bytes),
+            Action::Close(connection) => self.server.close(now, connection),
             Action::Install(entry) => {
                 self.plane.install(&entry).map_err(cannot("install a job"))?
             }
@@ -95,11 +105,11 @@ impl<P: DataPlane> Engine for Server<P> {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.sockets.deadline()
+        self.server.deadline()
     }
 
     fn has_connections(&self) -> bool {
-        !self.sockets.is_empty()
+        !self.server.is_empty()
     }
 
     fn counters(&mut self) -> Counters {

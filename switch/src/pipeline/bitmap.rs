@@ -8,7 +8,7 @@ use crate::DropReason;
 
 /// What to send.
 #[derive(Clone, Copy)]
-pub(super) enum Verdict {
+pub(super) enum Response {
     Nothing,
     ResultToAll,
     ResultToSender,
@@ -23,18 +23,18 @@ pub(super) fn apply<const BITS: u32>(
     job: &Job,
     copy: &SlotCopy<BITS>,
     event: Event,
-) -> Result<Verdict, DropReason> {
+) -> Result<Response, DropReason> {
     Ok(match (event, copy.stage(job.full, job.parent.is_some())) {
-        (Event::First | Event::Merge(_), Stage::Filling) => Verdict::Nothing,
-        (Event::First | Event::Merge(_), Stage::Final) => Verdict::ResultToAll,
-        (Event::First | Event::Merge(_) | Event::Repeat, Stage::SentUp) => Verdict::SendUp,
+        (Event::First | Event::Merge(_), Stage::Filling) => Response::Nothing,
+        (Event::First | Event::Merge(_), Stage::Final) => Response::ResultToAll,
+        (Event::First | Event::Merge(_) | Event::Repeat, Stage::SentUp) => Response::SendUp,
         (Event::Repeat, Stage::Filling) => return Err(DropReason::Duplicate),
-        (Event::Repeat | Event::Probe { counted: true }, Stage::Final) => Verdict::ResultToSender,
-        (Event::Probe { counted: false }, _) => Verdict::Missing,
-        (Event::Probe { counted: true }, Stage::Filling) => Verdict::Counted,
-        (Event::Probe { counted: true }, Stage::SentUp) => Verdict::CountedAndProbeParent,
-        (Event::ParentResult, _) => Verdict::ResultToAll,
-        (Event::ParentCounted, _) => Verdict::Nothing,
-        (Event::ParentMissing, _) => Verdict::SendUp,
+        (Event::Repeat | Event::Probe { counted: true }, Stage::Final) => Response::ResultToSender,
+        (Event::Probe { counted: false }, _) => Response::Missing,
+        (Event::Probe { counted: true }, Stage::Filling) => Response::Counted,
+        (Event::Probe { counted: true }, Stage::SentUp) => Response::CountedAndProbeParent,
+        (Event::ParentResult, _) => Response::ResultToAll,
+        (Event::ParentCounted, _) => Response::Nothing,
+        (Event::ParentMissing, _) => Response::SendUp,
     })
 }

@@ -113,9 +113,9 @@ impl<const BITS: u32> Pipeline<BITS> {
         let index = index_check::apply(job, &header)?;
         let copy = &mut copies[index];
         let event = round_tag::apply(job, copy, &header)?;
-        let verdict = bitmap::apply(job, copy, event)?;
+        let response = bitmap::apply(job, copy, event)?;
         let lanes = self.registers.apply(job, index, event, chunk);
-        reply::apply(job, copy, &header, verdict, lanes, send);
+        reply::apply(job, copy, &header, response, lanes, send);
         Ok(header.kind)
     }
 }

@@ -6,7 +6,7 @@ use switchsum_protocol::Sender;
 use switchsum_protocol::slot::SlotCopy;
 use switchsum_protocol::wire::{Header, Kind};
 
-use super::bitmap::Verdict;
+use super::bitmap::Response;
 use super::job_table::{Job, Peer};
 
 /// Whom a reply is for.
@@ -45,7 +45,7 @@ pub(super) fn apply<const BITS: u32>(
     job: &Job,
     copy: &SlotCopy<BITS>,
     packet: &Header,
-    verdict: Verdict,
+    response: Response,
     lanes: &[u8],
     mut send: impl FnMut(Reply<'_>),
 ) {
@@ -73,14 +73,14 @@ pub(super) fn apply<const BITS: u32>(
         });
     };
     let sender = Destination::Sender(packet.sender);
-    match verdict {
-        Verdict::Nothing => {}
-        Verdict::ResultToAll => reply(Kind::Result, Destination::All),
-        Verdict::ResultToSender => reply(Kind::Result, sender),
-        Verdict::SendUp => reply(copy.combine().into(), Destination::Parent),
-        Verdict::Missing => reply(Kind::Missing, sender),
-        Verdict::Counted => reply(Kind::Counted, sender),
-        Verdict::CountedAndProbeParent => {
+    match response {
+        Response::Nothing => {}
+        Response::ResultToAll => reply(Kind::Result, Destination::All),
+        Response::ResultToSender => reply(Kind::Result, sender),
+        Response::SendUp => reply(copy.combine().into(), Destination::Parent),
+        Response::Missing => reply(Kind::Missing, sender),
+        Response::Counted => reply(Kind::Counted, sender),
+        Response::CountedAndProbeParent => {
             reply(Kind::Counted, sender);
             reply(Kind::Probe, Destination::Parent);
         }

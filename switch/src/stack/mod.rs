@@ -17,14 +17,14 @@ use bytes::Bytes;
 use smoltcp::iface::{Config, Interface, PollResult, SocketSet};
 use smoltcp::socket::tcp::{Socket, State};
 use smoltcp::wire::{HardwareAddress, IpCidr};
+use switchsum::server::{SendQueue, UPLINK, slowest_over_budget};
 use switchsum_protocol::control::{Connection, Controller};
 use switchsum_protocol::limits::{IDLE_CONNECTION, MAX_CONNECTIONS, MAX_IDLE_CONNECTIONS};
 
 use self::device::{Device, from_stack_time, to_stack_time};
 use self::pins::Pins;
 use self::stream::{Phase, Stream};
-use crate::control::{SendQueue, overdrawn};
-use crate::engine::{UPLINK, random};
+use crate::engine::random;
 use crate::ethernet::{ETHERNET_BYTES, IPV4, Mac, TCP, Transport, header, mac_of, word};
 use crate::pipeline::forward::Way;
 use crate::pipeline::parse::Content;
@@ -319,7 +319,8 @@ impl Stack {
             _ => self.streams.get_mut(&connection.0).map(|stream| &mut stream.queue),
         };
         if queue.is_some_and(|queue| queue.push(bytes))
-            && let Some(number) = overdrawn(self.streams.iter().map(|(&n, it)| (n, &it.queue)))
+            && let Some(number) =
+                slowest_over_budget(self.streams.iter().map(|(&n, it)| (n, &it.queue)))
             && let Some(slowest) = self.streams.get_mut(&number)
         {
             slowest.queue = SendQueue::default();

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use smoltcp::iface::SocketHandle;
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use switchsum::server::SendQueue;
 use switchsum_protocol::control::{Connection, Controller};
 
 use super::pins::Pins;
 use crate::Link;
-use crate::control::SendQueue;
 
 /// Each pass empties the receive buffer, so it bounds only what a peer sends in one round trip.
 const RECEIVE_BYTES: usize = 8 << 10;
@@ -83,7 +83,7 @@ impl Stream {
             (self.phase, self.expires, told) = (Phase::Open, None, true);
             controller.handle_open(now, connection, self.peer);
         }
-        // Not `can_recv`, which is false after a reset even if the peer's last words are here.
+        // Not `can_recv`, which is false after a reset even if the peer's last message is here.
         while socket.recv_queue() > 0 {
             let read = socket.recv(|bytes| {
                 if self.phase == Phase::Open {
@@ -110,7 +110,7 @@ impl Stream {
 
     pub fn close(&mut self, now: Duration) {
         self.phase = Phase::Closing;
-        self.expires = Some(now + switchsum_protocol::limits::SILENCE);
+        self.expires = Some(now + switchsum_protocol::limits::HEARTBEAT_TIMEOUT);
     }
 
     /// Whether nothing more can happen on it.

@@ -2,23 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use switchsum_protocol::call::{Algorithm, Collective};
-use switchsum_protocol::control::{JobState, JobStatus, RankStatus, Status, SwitchStatus};
-use switchsum_protocol::failure::name_ranks;
+use switchsum_protocol::call::Collective;
+use switchsum_protocol::control::{
+    JobReport, JobState, JobStatus, RankStatus, Report, SwitchStatus,
+};
+use switchsum_protocol::failure::{name_ranks, printable};
 
-/// Text from the network, with anything that could steer a terminal made visible.
-pub fn plain(text: &str) -> String {
-    let shown =
-        |it: char| if it.is_control() { it.escape_default().collect() } else { it.to_string() };
-    text.chars().map(shown).collect()
-}
-
-pub fn status(status: &Status) -> String {
+pub fn status(status: &Report) -> String {
     let mut lines = Vec::new();
     for switch in &status.switches {
         let parent = switch.parent.and_then(|index| status.switches.get(index));
-        let under = parent.map(|it| format!(", under {}", plain(&it.name))).unwrap_or_default();
-        lines.push(format!("switch {}{under}", plain(&switch.name)));
+        let under = parent.map(|it| format!(", under {}", printable(&it.name))).unwrap_or_default();
+        lines.push(format!("switch {}{under}", printable(&switch.name)));
         lines.push(format!(
             "  memory   {} of {} in use",
             size(switch.memory_used),
@@ -46,23 +41,28 @@ fn size(bytes: usize) -> String {
 
 fn counts(counts: &BTreeMap<String, u64>) -> String {
     let seen = counts.iter().filter(|&(_, &count)| count > 0);
-    let seen: Vec<_> = seen.map(|(name, count)| format!("{} {count}", plain(name))).collect();
+    let seen: Vec<_> = seen.map(|(name, count)| format!("{} {count}", printable(name))).collect();
     if seen.is_empty() { "none".into() } else { seen.join(", ") }
 }
 
-fn draw_job(job: &JobStatus, switches: &[SwitchStatus], lines: &mut Vec<String>) {
+fn draw_job(
+    JobReport { status: job, path, .. }: &JobReport,
+    switches: &[SwitchStatus],
+    lines: &mut Vec<String>,
+) {
     let state = match job.state {
         JobState::Forming => "forming",
         JobState::Running => "running",
         JobState::Ending => "ending",
     };
-    let how = match job.algorithm {
-        Some(Algorithm::Ring) => ", on the ring".into(),
-        Some(_) => format!(", {} slots of {} lanes", job.slots, job.lanes),
+    let how = match path.as_deref() {
+        Some("switch") => format!(", path switch, {} slots of {} lanes", job.slots, job.lanes),
+        Some(path) => format!(", path {}", printable(path)),
         None => String::new(),
     };
-    let (name, id, ranks, world_size) = (&job.name, job.id, job.ranks.len(), job.world_size);
-    lines.push(format!("job {name:?} (id {id}): {state}, {ranks} of {world_size} ranks{how}"));
+    let (name, id, ranks, world_size) =
+        (printable(&job.name), job.id, job.ranks.len(), job.world_size);
+    lines.push(format!("job \"{name}\" (id {id}): {state}, {ranks} of {world_size} ranks{how}"));
     if !job.waiting_for.is_empty() {
         let to = if job.state == JobState::Forming { " to join" } else { "" };
         lines.push(format!("  waiting for {}{to}", name_ranks(job.waiting_for.iter().copied())));
@@ -71,7 +71,7 @@ fn draw_job(job: &JobStatus, switches: &[SwitchStatus], lines: &mut Vec<String>)
     let top = job.tree.first().copied().unwrap_or(0);
     let tree = Tree { job, switches };
     if let Some(switch) = switches.get(top) {
-        lines.push(format!("  {}", plain(&switch.name)));
+        lines.push(format!("  {}", printable(&switch.name)));
         tree.draw_below(top, "  ", lines);
     }
 }
@@ -98,7 +98,8 @@ impl Tree<'_> {
         let ranks = self.job.ranks.iter().filter(|rank| rank.switch == switch);
         let leaves = self.children(switch).filter(|&leaf| self.takes_part(leaf));
         let ranks = ranks.map(|rank| (self.describe(rank), None));
-        let leaves = leaves.map(|leaf| (plain(&self.switches[leaf].name), Some(leaf)));
+        let leaves =
+            leaves.map(|leaf| (printable(&self.switches[leaf].name).into_owned(), Some(leaf)));
         let mut branches = ranks.chain(leaves).peekable();
         while let Some((label, leaf)) = branches.next() {
             let (fork, trunk) =

@@ -1,24 +1,31 @@
-//! Control connections on the kernel's TCP. Nothing here blocks once the switch is open.
+//! A controller's connections on the kernel's TCP, for a switch and for a rendezvous. Nothing here
+//! blocks. The owner runs the event loop, and may use the token `usize::MAX` and any a little below
+//! `usize::MAX - 1`.
+
+mod files;
+mod queue;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, SocketAddrV4};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::SockRef;
 use switchsum_protocol::control::{Connection, Controller};
-use switchsum_protocol::limits::{MAX_CONNECTIONS, MAX_IDLE_CONNECTIONS, SILENCE};
+use switchsum_protocol::limits::{HEARTBEAT_TIMEOUT, MAX_CONNECTIONS, MAX_IDLE_CONNECTIONS};
 
-use super::{SendQueue, overdrawn};
-use crate::Error;
-use crate::engine::{Pass, UPLINK};
-use crate::error::cannot;
+use self::files::Reserve;
+pub use self::files::raise_file_limit;
+pub use self::queue::{SendQueue, slowest_over_budget};
 
+/// A leaf's connection to its parent. Accepted connections count from 1.
+pub const UPLINK: Connection = Connection(0);
 /// A connection's token is its number, so other tokens count down from the top.
 const LISTENER: Token = Token(usize::MAX - 1);
+/// Few, so that ranks are heard before they could count as idle connections.
 const ACCEPTS_PER_PASS: usize = 32;
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -30,43 +37,26 @@ struct Stream {
     closing: bool,
 }
 
-pub(crate) struct Sockets {
+/// A listener and the connections that it has accepted.
+pub struct Server {
     registry: Registry,
     listener: TcpListener,
     address: SocketAddrV4,
-    address_to_parent: SocketAddrV4,
-    /// When to accept next: at once after an event, later if the process ran out of files.
+    reserve: Reserve,
+    /// When to accept next: at once after an event, later after an error.
     accept_at: Option<Duration>,
     streams: HashMap<u64, Stream>,
     ready: BTreeSet<u64>,
     /// Closing connections, and when each one's time is up.
     closing: VecDeque<(Duration, u64)>,
-    /// Connections that were cut off, of which the controller has yet to hear.
-    cut_off: Vec<u64>,
+    /// Connections dropped for not reading, of which the controller has yet to hear.
+    dropped: Vec<u64>,
     last_number: u64,
 }
 
-impl Sockets {
-    pub fn new(
-        listener: std::net::TcpListener,
-        parent: Option<SocketAddrV4>,
-        registry: &Registry,
-    ) -> Result<Self, Error> {
-        let mut sockets = Self::listen(listener, registry).map_err(cannot("listen for ranks"))?;
-        if let Some(parent) = parent {
-            let no_parent = |error: io::Error| Error::NoParent { parent, why: error.to_string() };
-            let uplink = dial(sockets.address, parent).map_err(no_parent)?;
-            let local = v4(uplink.local_addr().map_err(no_parent)?);
-            sockets.address_to_parent.set_ip(*local.ip());
-            if sockets.address_to_parent == parent {
-                return Err(Error::Config(format!("the parent {parent} is this switch itself")));
-            }
-            sockets.add(UPLINK.0, uplink).map_err(no_parent)?;
-        }
-        Ok(sockets)
-    }
-
-    fn listen(listener: std::net::TcpListener, registry: &Registry) -> io::Result<Self> {
+impl Server {
+    /// Serves on an IPv4 `listener`, whose events and those of its connections go to `registry`.
+    pub fn new(listener: std::net::TcpListener, registry: &Registry) -> io::Result<Self> {
         let address = v4(listener.local_addr()?);
         // All of a large job's ranks connect at once.
         SockRef::from(&listener).listen(MAX_CONNECTIONS as i32)?;
@@ -75,25 +65,28 @@ impl Sockets {
         registry.register(&mut listener, LISTENER, Interest::READABLE)?;
         Ok(Self {
             registry: registry.try_clone()?,
+            reserve: Reserve::new(&listener)?,
             listener,
             address,
-            address_to_parent: address,
             accept_at: None,
             streams: HashMap::new(),
             ready: BTreeSet::new(),
             closing: VecDeque::new(),
-            cut_off: Vec::new(),
+            dropped: Vec::new(),
             last_number: UPLINK.0,
         })
     }
 
+    /// Where it listens.
     pub fn address(&self) -> SocketAddrV4 {
         self.address
     }
 
-    /// [`Sockets::address`], with a wildcard replaced by the address that the parent sees.
-    pub fn address_to_parent(&self) -> SocketAddrV4 {
-        self.address_to_parent
+    /// Takes `stream` as [`UPLINK`], and gives its local address.
+    pub fn add_uplink(&mut self, stream: std::net::TcpStream) -> io::Result<SocketAddrV4> {
+        let local = v4(stream.local_addr()?);
+        stream.set_nonblocking(true)?;
+        self.add(UPLINK.0, TcpStream::from_std(stream)).map(|()| local)
     }
 
     fn add(&mut self, number: u64, mut socket: TcpStream) -> io::Result<()> {
@@ -107,6 +100,7 @@ impl Sockets {
         Ok(())
     }
 
+    /// Notes an event. Those of other sockets are ignored.
     pub fn ready(&mut self, token: Token) {
         if token == LISTENER {
             self.accept_at = Some(Duration::ZERO);
@@ -115,13 +109,15 @@ impl Sockets {
         }
     }
 
-    pub fn pass(&mut self, now: Duration, controller: &mut Controller) -> Pass {
-        let mut told_controller = !self.ready.is_empty() || !self.cut_off.is_empty();
+    /// Does a bounded amount of work for each ready socket, and says whether the controller may
+    /// have been told something.
+    pub fn pass(&mut self, now: Duration, controller: &mut Controller) -> bool {
+        let mut told_controller = self.is_busy();
         if self.accept_at.is_some_and(|at| at <= now) {
             self.accept(now, controller);
             told_controller = true;
         }
-        for number in self.cut_off.drain(..) {
+        for number in self.dropped.drain(..) {
             controller.handle_close(now, Connection(number));
         }
         self.ready.retain(|&number| {
@@ -141,7 +137,12 @@ impl Sockets {
             self.closing.pop_front();
             self.streams.remove(&number);
         }
-        Pass { unfinished: !self.ready.is_empty(), told_controller }
+        told_controller
+    }
+
+    /// Whether a pass is due at once.
+    pub fn is_busy(&self) -> bool {
+        !self.ready.is_empty() || !self.dropped.is_empty()
     }
 
     fn accept(&mut self, now: Duration, controller: &mut Controller) {
@@ -155,29 +156,43 @@ impl Sockets {
                 }
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    self.accept_at = (error.kind() != ErrorKind::WouldBlock).then(|| now + RETRY);
-                    return;
+                    if let Err(error) = self.reserve.recover(&self.listener, error) {
+                        let is_idle = error.kind() == ErrorKind::WouldBlock;
+                        self.accept_at = (!is_idle).then(|| now + RETRY);
+                        return;
+                    }
                 }
             }
         }
     }
 
+    /// Queues bytes for the next pass.
     pub fn send(&mut self, Connection(number): Connection, bytes: Bytes) {
         let Some(stream) = self.streams.get_mut(&number) else { return };
         self.ready.insert(number);
         if stream.queue.push(bytes)
-            && let Some(slowest) = overdrawn(self.streams.iter().map(|(&n, s)| (n, &s.queue)))
+            && let Some(slowest) =
+                slowest_over_budget(self.streams.iter().map(|(&n, s)| (n, &s.queue)))
             && self.streams.remove(&slowest).is_some_and(|stream| !stream.closing)
         {
-            self.cut_off.push(slowest);
+            self.dropped.push(slowest);
         }
     }
 
+    /// Queues bytes on every connection that is not closing.
+    pub fn send_to_all(&mut self, bytes: &Bytes) {
+        let open = self.streams.iter().filter(|(_, stream)| !stream.closing);
+        for number in open.map(|(&number, _)| number).collect::<Vec<_>>() {
+            self.send(Connection(number), bytes.clone());
+        }
+    }
+
+    /// Closes a connection once its bytes are written.
     pub fn close(&mut self, now: Duration, Connection(number): Connection) {
         let Some(stream) = self.streams.get_mut(&number) else { return };
         stream.closing = true;
         self.ready.insert(number);
-        self.closing.push_back((now + SILENCE, number));
+        self.closing.push_back((now + HEARTBEAT_TIMEOUT, number));
         if self.streams.len() > MAX_CONNECTIONS + MAX_IDLE_CONNECTIONS
             && let Some((_, oldest)) = self.closing.pop_front()
         {
@@ -185,10 +200,12 @@ impl Sockets {
         }
     }
 
+    /// When a pass is due even if nothing arrives.
     pub fn deadline(&self) -> Option<Duration> {
         self.accept_at.into_iter().chain(self.closing.front().map(|&(end, _)| end)).min()
     }
 
+    /// Whether no connection is open or closing.
     pub fn is_empty(&self) -> bool {
         self.streams.is_empty()
     }
@@ -197,7 +214,7 @@ impl Sockets {
 impl Stream {
     /// Writes what waits and reads once. Says whether there may be more; an error is the end.
     fn serve(&mut self, mut deliver: impl FnMut(&[u8])) -> io::Result<bool> {
-        // A failed write is not the end yet: the peer's last words may still be unread.
+        // A failed write is not the end yet: the peer's last message may still be unread.
         let _ = self.queue.drain(|bytes| self.socket.write(bytes));
         if self.closing && self.queue.is_empty() {
             let _ = self.socket.shutdown(Shutdown::Write);
@@ -214,24 +231,6 @@ impl Stream {
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
             Err(error) => Err(error),
-        }
-    }
-}
-
-/// Connects from `own`'s IP address. It tries for a while, so that a tree may start in any order.
-fn dial(own: SocketAddrV4, parent: SocketAddrV4) -> io::Result<TcpStream> {
-    let end = Instant::now() + SILENCE;
-    loop {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-        socket.bind(&SocketAddrV4::new(*own.ip(), 0).into())?;
-        let left = end.saturating_duration_since(Instant::now());
-        match socket.connect_timeout(&parent.into(), left.max(RETRY)) {
-            Ok(()) => {
-                socket.set_nonblocking(true)?;
-                return Ok(TcpStream::from_std(socket.into()));
-            }
-            Err(error) if Instant::now() >= end => return Err(error),
-            Err(_) => std::thread::sleep(RETRY),
         }
     }
 }

@@ -1,0 +1,71 @@
+//! The flags that say which switch to ask, and the reading of switches' addresses.
+
+use std::error::Error;
+use std::net::{SocketAddrV4, TcpStream};
+
+use switchsum::Address;
+use switchsum_protocol::limits::HEARTBEAT_TIMEOUT;
+use switchsum_protocol::wire::DEFAULT_PORT;
+use switchsum_testbed::RunningRack;
+
+const SWITCH_VARIABLE: &str = "SWITCHSUM_SWITCH";
+
+#[derive(clap::Args)]
+pub struct SwitchOptions {
+    /// The switch, as HOST[:PORT]
+    #[arg(long, value_name = "ADDR", value_parser = switch_address)]
+    switch: Option<SocketAddrV4>,
+    /// A running rack: the process id of its `run`
+    #[arg(long, value_name = "ID", conflicts_with = "switch")]
+    rack: Option<String>,
+}
+
+impl SwitchOptions {
+    /// A connection to the switch, and what to call it in errors.
+    pub fn connect(&self) -> Result<(TcpStream, String), Box<dyn Error>> {
+        let variable = std::env::var_os(SWITCH_VARIABLE).filter(|text| !text.is_empty());
+        let address = match (self.switch, &self.rack, variable) {
+            (Some(address), ..) => address,
+            (None, None, Some(text)) => switch_address(&text.to_string_lossy())
+                .map_err(|why| format!("{SWITCH_VARIABLE} is {text:?}: {why}"))?,
+            (None, Some(id), _) => return of_rack(&RunningRack::find(Some(id))?),
+            (None, None, None) => {
+                let rack = RunningRack::find(None);
+                let hint =
+                    |why| format!("{why}\n  for a standing switch, give --switch HOST[:PORT]");
+                return of_rack(&rack.map_err(hint)?);
+            }
+        };
+        let stream = TcpStream::connect_timeout(&address.into(), HEARTBEAT_TIMEOUT);
+        let stream = stream.map_err(|error| {
+            format!("no switch answers at {address}: {error}; is `switchsum switch` running there?")
+        })?;
+        Ok((stream, address.to_string()))
+    }
+}
+
+fn of_rack(rack: &RunningRack) -> Result<(TcpStream, String), Box<dyn Error>> {
+    Ok((rack.connect_to_controller()?, format!("rack {}", rack.id())))
+}
+
+/// Resolves `HOST[:PORT]`.
+pub fn switch_address(text: &str) -> Result<SocketAddrV4, String> {
+    resolve(Address::parse(text.trim(), DEFAULT_PORT))
+}
+
+/// Resolves `HOST[:PORT]`, where port 0 means any that is free.
+pub fn listen_address(text: &str) -> Result<SocketAddrV4, String> {
+    match text.trim().strip_suffix(":0") {
+        Some(host) => resolve(Address::parse(host, 0).filter(|it| it.port() == 0)),
+        None => switch_address(text),
+    }
+}
+
+fn resolve(address: Option<Address>) -> Result<SocketAddrV4, String> {
+    // The resolver would read a lone port number as an address.
+    let address = address.filter(|it| !it.host().bytes().all(|byte| byte.is_ascii_digit()));
+    let address = address.ok_or_else(|| {
+        format!("give HOST[:PORT] with an IPv4 host, such as 10.0.0.254:{DEFAULT_PORT}")
+    })?;
+    address.resolve().map_err(|error| format!("cannot resolve {:?}: {error}", address.host()))
+}
