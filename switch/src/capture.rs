@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use crate::Error;
 use crate::error::{cannot, warn};
-use crate::ethernet::{Frame, cut, mac_of};
+use crate::ethernet::{Frame, mac_of, segment};
 
 /// pcap 2.4 with nanosecond times, packets of up to 256 KiB, and Ethernet.
 const FILE_HEADER: [u32; 6] = [0xa1b2_3c4d, 0x0004_0002, 0, 0, 1 << 18, 1];
@@ -45,7 +45,7 @@ impl Capture {
             return;
         }
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        cut(frame, &mut self.scratch, |packet| {
+        segment(frame, &mut self.scratch, |packet| {
             let length = packet.len() as u32;
             let record = [time.as_secs() as u32, time.subsec_nanos(), length, length];
             self.pending.extend_from_slice(record.map(u32::to_le_bytes).as_flattened());

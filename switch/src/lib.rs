@@ -36,13 +36,15 @@ mod control;
 mod counters;
 mod engine;
 mod error;
-mod ethernet;
+#[doc(hidden)]
+pub mod ethernet;
 mod fabric;
 mod listen;
 mod metrics;
 mod outbox;
 mod pipeline;
-mod port;
+#[doc(hidden)]
+pub mod port;
 mod stack;
 mod switch;
 mod waiter;

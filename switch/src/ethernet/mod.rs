@@ -1,12 +1,16 @@
 //! Ethernet frames as a kernel with offloads hands them over: checksums unfinished, and many
 //! packets under one set of headers.
+//!
+//! It is public for the testbed's fault relay, and no part of this crate's stable interface.
 
 pub mod checksum;
-mod cut;
+mod segment;
+mod transport;
 
 use std::net::SocketAddrV4;
 
-pub use self::cut::{Transport, cut};
+pub use self::segment::segment;
+pub use self::transport::Transport;
 
 pub type Mac = [u8; 6];
 
@@ -39,7 +43,7 @@ pub fn set_word(bytes: &mut [u8], at: usize, value: u16) {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offload {
     pub flags: u8,
-    /// What kind of segments the frame is to be cut into; 0 for none.
+    /// What kind of segments the frame is to be split into; 0 for none.
     pub segmentation: u8,
     /// Payload bytes in each segment.
     pub segment_bytes: u16,
@@ -54,7 +58,33 @@ impl Offload {
     pub const NEEDS_CHECKSUM: u8 = 1;
     /// The network card has verified the checksum.
     pub const CHECKSUM_VALID: u8 = 2;
+    pub const TCP_V4_SEGMENTS: u8 = 1;
+    pub const TCP_V6_SEGMENTS: u8 = 4;
     pub const UDP_SEGMENTS: u8 = 5;
+    /// The length of the header that a packet socket puts in front of each frame.
+    pub const BYTES: usize = 10;
+
+    #[inline]
+    pub fn from_bytes(header: &[u8; Self::BYTES]) -> Self {
+        let field = |at: usize| u16::from_ne_bytes([header[at], header[at + 1]]);
+        Self {
+            flags: header[0],
+            segmentation: header[1],
+            segment_bytes: field(4),
+            checksum_start: field(6),
+            checksum_offset: field(8),
+        }
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let kinds = [self.flags & Self::NEEDS_CHECKSUM, self.segmentation];
+        // The header length stays 0: the kernel then keeps just the headers in one piece, and the
+        // rest in pages, which are cheaper to come by.
+        let [size, start, offset] =
+            [self.segment_bytes, self.checksum_start, self.checksum_offset].map(u16::to_ne_bytes);
+        std::array::from_fn(|index| [kinds, [0; 2], size, start, offset][index / 2][index % 2])
+    }
 
     pub fn needs_checksum(self) -> bool {
         self.flags & Self::NEEDS_CHECKSUM != 0

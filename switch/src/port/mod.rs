@@ -1,4 +1,6 @@
 //! A port moves batches of Ethernet frames, and never waits.
+//!
+//! It is public for the testbed's fault relay, and no part of this crate's stable interface.
 
 mod egress;
 mod interface;
@@ -8,6 +10,8 @@ mod linux;
 mod portable;
 #[cfg(target_os = "linux")]
 mod raw;
+#[cfg(target_os = "linux")]
+mod socket;
 
 use std::io;
 use std::ops::Range;
@@ -21,6 +25,8 @@ pub(crate) use self::egress::Egress;
 pub(crate) use self::interface::find;
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux::udp_drops;
+#[cfg(target_os = "linux")]
+pub use self::socket::{PacketSocket, kernel_segments_udp};
 use crate::error::cannot;
 use crate::ethernet::{Frame, Offload};
 use crate::{Driver, DropReason, Error};
@@ -28,7 +34,7 @@ use crate::{Driver, DropReason, Error};
 /// The most frames in one system call.
 pub(crate) const BURST: usize = 32;
 /// Room for the largest IP packet and its headers. The odd size spreads buffers over cache sets.
-const BUFFER_BYTES: usize = (64 << 10) + 192;
+pub const BUFFER_BYTES: usize = (64 << 10) + 192;
 /// The socket buffer to ask for: room for several jobs' whole pools.
 const SOCKET_BYTES: usize = 8 << 20;
 

@@ -14,12 +14,12 @@ use mio::Waker;
 use pnet_datalink::{Channel, DataLinkReceiver, DataLinkSender, NetworkInterface};
 
 use super::{BUFFER_BYTES, BURST, Inbox, Port};
-use crate::ethernet::{Frame, Offload, cut};
+use crate::ethernet::{Frame, Offload, segment};
 
 /// Frames between a port's thread and the switch's.
 const QUEUE: usize = 2048;
 /// How long a port's thread may outlive the port.
-const PATIENCE: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Portable {
     sender: Box<dyn DataLinkSender>,
@@ -37,15 +37,14 @@ impl Portable {
         let (mut mtu, mut socket_fd) = (1500, None);
         #[cfg(target_os = "linux")]
         {
-            let socket = socket2::Socket::new(socket2::Domain::PACKET, socket2::Type::RAW, None)?;
-            super::enlarge_buffers(&socket);
+            let socket = super::socket::unbound()?;
             mtu = super::linux::mtu(&socket, &interface.name).unwrap_or(mtu);
             let _ = super::linux::enable(&socket, libc::PACKET_IGNORE_OUTGOING);
             socket_fd.replace(std::os::fd::IntoRawFd::into_raw_fd(socket));
         }
         let config = pnet_datalink::Config {
             read_buffer_size: BUFFER_BYTES,
-            read_timeout: Some(PATIENCE),
+            read_timeout: Some(READ_TIMEOUT),
             write_timeout: Some(Duration::ZERO),
             socket_fd,
             ..Default::default()
@@ -74,7 +73,7 @@ fn read(
             Ok(_) => drop(lost.fetch_add(1, Ordering::Relaxed)),
             Err(error) if error.kind() == ErrorKind::TimedOut => {}
             // The link is down, and may come back.
-            Err(_) => std::thread::sleep(PATIENCE / 10),
+            Err(_) => std::thread::sleep(READ_TIMEOUT / 10),
         }
     }
 }
@@ -106,7 +105,7 @@ impl Port for Portable {
 
     fn send(&mut self, frames: &[Frame<'_>]) -> io::Result<usize> {
         let mut outcome = Ok(1);
-        cut(&frames[0], &mut self.scratch, |packet| match self.sender.send_to(packet, None) {
+        segment(&frames[0], &mut self.scratch, |packet| match self.sender.send_to(packet, None) {
             Some(Ok(())) if cfg!(target_os = "linux") => {}
             Some(Ok(())) => {
                 if self.echoes.len() == QUEUE {

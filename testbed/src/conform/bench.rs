@@ -211,7 +211,7 @@ impl<'a> Bench<'a> {
         &self,
         packets: &mut Vec<Packet>,
         owed: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<SocketAddr>, Error> {
         let (start, mut sources, mut buffer) = (Instant::now(), Vec::new(), [0; 1 << 14]);
         loop {
@@ -225,7 +225,7 @@ impl<'a> Bench<'a> {
                     sources.push(from);
                 }
             }
-            let left = patience.saturating_sub(start.elapsed());
+            let left = timeout.saturating_sub(start.elapsed());
             if packets.len() >= owed || left.is_zero() {
                 packets.sort();
                 return Ok(sources);

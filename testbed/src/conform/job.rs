@@ -154,7 +154,7 @@ impl Membership {
 }
 
 impl Drop for Membership {
-    /// Leaves, and waits for the farewells: by the last one, the job's row is gone.
+    /// Leaves, and waits for each `bye`: by the last one, the job's row is gone.
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.heartbeats.take() {
             drop(stop);

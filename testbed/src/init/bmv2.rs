@@ -24,9 +24,9 @@ use super::children::Role;
 use super::target::{Endpoints, Output, Process, STARTUP, Site, print_under};
 use crate::error::{Context, Error, Result};
 use crate::event_loop::unblock;
+use crate::kernel::ethtool;
 use crate::kernel::namespace::Namespace;
 use crate::kernel::netlink::VethEnd;
-use crate::kernel::packet;
 use crate::topology::PREFIX;
 
 /// The ends of the controller's link: its own, and bmv2's port 0.
@@ -127,11 +127,11 @@ fn plug_in(site: &Site<'_>, namespace: &Namespace, ports: &[&str]) -> io::Result
     let ends = [end(CONTROLLER, Some(site.host.mac())), end(CONTROLLER_PORT, None)];
     netlink.add_veth(ends, site.spec.link_mtu(), false)?;
     for name in [CONTROLLER, CONTROLLER_PORT] {
-        namespace.within(|| packet::disable_checksum_offload(name))?;
+        namespace.within(|| ethtool::disable_checksum_offload(name))?;
         netlink.set_up(name)?;
     }
     // On a port with offloads, libpcap makes room for 64 KiB frames, and so holds only 32.
-    namespace.within(|| ports.iter().try_for_each(|port| packet::disable_segmentation(port)))?;
+    namespace.within(|| ports.iter().try_for_each(|port| ethtool::disable_segmentation(port)))?;
     ports.iter().try_for_each(|port| netlink.disable_arp(port))?;
     netlink.add_address(CONTROLLER, site.host.address, PREFIX)?;
     [CONTROLLER, CONTROLLER_PORT].iter().try_for_each(|name| netlink.wait_until_running(name))

@@ -4,12 +4,14 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use switchsum_switch::port::{PacketSocket, kernel_segments_udp};
+
 use crate::error::{Context, Result};
+use crate::kernel::ethtool;
 use crate::kernel::namespace::{self, Namespace};
 use crate::kernel::netlink::{Netlink, VethEnd};
-use crate::kernel::packet::{self, PacketSocket};
 use crate::link::{BURST_BYTES, LinkCounters, Shaping};
-use crate::relay::{self, Relay};
+use crate::relay::Relay;
 use crate::spec::RackSpec;
 use crate::topology::{Host, PREFIX, Topology};
 
@@ -35,7 +37,7 @@ impl Network {
         let hosts =
             topology.hosts.iter().map(|host| new_host(&host.name)).collect::<Result<Vec<_>>>()?;
         let offload =
-            offload && hosts[0].within(relay::kernel_passes_udp_offload).to("open a raw socket")?;
+            offload && hosts[0].within(|| kernel_segments_udp("lo")).to("open a raw socket")?;
         let wiring = Wiring { spec, offload };
         let mut relay_host = None;
         let mut relays = Vec::new();
@@ -108,8 +110,8 @@ impl Wiring<'_> {
         let (below, above) = (format!("{}-below", host.name), format!("{}-above", host.name));
         self.pair([lower, End { namespace, name: &below, mac: None, shaping: None }])?;
         self.pair([upper, End { namespace, name: &above, mac: None, shaping: None }])?;
-        let sockets =
-            namespace.within(|| Ok([PacketSocket::open(&below)?, PacketSocket::open(&above)?]));
+        let sockets = namespace
+            .within(|| Ok([PacketSocket::open(&below, true)?, PacketSocket::open(&above, true)?]));
         // A host's address names its link however many others there are.
         let relay = sockets.and_then(|sockets| {
             Relay::start(sockets, faults, self.spec.seed, host.address.to_bits())
@@ -133,7 +135,7 @@ impl Wiring<'_> {
             }
             if !self.offload {
                 namespace
-                    .within(|| packet::disable_checksum_offload(name))
+                    .within(|| ethtool::disable_checksum_offload(name))
                     .to("turn a link's offloads off")?;
             }
             namespace.netlink.set_up(name).to("bring a link up")?;

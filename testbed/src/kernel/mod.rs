@@ -3,10 +3,10 @@
 #[allow(unsafe_code)]
 pub mod clone;
 #[allow(unsafe_code)]
+pub mod ethtool;
+#[allow(unsafe_code)]
 pub mod namespace;
 pub mod netlink;
-#[allow(unsafe_code)]
-pub mod packet;
 pub mod processes;
 #[allow(unsafe_code)]
 pub mod signal;

@@ -7,15 +7,16 @@ mod wire;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+use switchsum_switch::port::{BUFFER_BYTES, PacketSocket};
 
 pub use self::wire::Faults;
 use self::wire::{Tally, Wire};
-use crate::kernel::packet::PacketSocket;
 use crate::link::LinkCounters;
-
-/// More than the longest offloaded frame, with its headers.
-const BUFFER_BYTES: usize = 68 << 10;
 
 /// Runs until the process ends.
 pub struct Relay {
@@ -31,6 +32,7 @@ impl Relay {
         seed: u64,
         link: u32,
     ) -> io::Result<Self> {
+        sockets.iter().try_for_each(PacketSocket::listen)?;
         let relay = Self { sockets: Arc::new(sockets), tally: Arc::default() };
         for direction in 0..2 {
             let (sockets, tally) = (relay.sockets.clone(), relay.tally.clone());
@@ -45,10 +47,7 @@ impl Relay {
     /// The link's counts of faults.
     pub fn counters(&self) -> LinkCounters {
         let Tally { lost, duplicated, reordered, overflowed } = &*self.tally;
-        overflowed.fetch_add(
-            self.sockets.iter().filter_map(|socket| socket.take_drops().ok()).sum(),
-            Relaxed,
-        );
+        overflowed.fetch_add(self.sockets.iter().map(PacketSocket::take_drops).sum(), Relaxed);
         LinkCounters {
             lost: lost.load(Relaxed),
             duplicated: duplicated.load(Relaxed),
@@ -62,13 +61,13 @@ impl Relay {
 fn carry(from: &PacketSocket, to: &PacketSocket, mut wire: Wire, tally: &Tally) {
     let mut buffer = vec![0; BUFFER_BYTES];
     let mut deliver = |parts: &[IoSlice<'_>]| {
-        if to.send(parts).is_err() {
+        if to.send_parts(parts).is_err() {
             tally.overflowed.fetch_add(1, Relaxed);
         }
     };
     loop {
-        let patience = wire.next_due().map(|due| due.saturating_duration_since(Instant::now()));
-        match from.receive(&mut buffer, patience) {
+        let timeout = wire.next_due().map(|due| due.saturating_duration_since(Instant::now()));
+        match receive(from, &mut buffer, timeout) {
             Ok(Some(length)) => wire.accept(&buffer[..length], Instant::now(), &mut deliver),
             Ok(None) => {}
             // Each error is told once, for one frame that the kernel could not describe or one link that went down.
@@ -78,8 +77,22 @@ fn carry(from: &PacketSocket, to: &PacketSocket, mut wire: Wire, tally: &Tally) 
     }
 }
 
-/// Whether raw sockets can carry offloaded UDP frames, as they can from Linux 6.2. It tries one on
-/// the calling thread's loopback.
-pub fn kernel_passes_udp_offload() -> io::Result<bool> {
-    Ok(PacketSocket::open("lo")?.send(&[IoSlice::new(&frame::offloaded_udp(&[0; 16], 8))]).is_ok())
+/// The length of the next frame, or `None` if none came in time.
+fn receive(
+    socket: &PacketSocket,
+    buffer: &mut [u8],
+    timeout: Option<Duration>,
+) -> io::Result<Option<usize>> {
+    let flags = if timeout.is_some() { RecvFlags::DONTWAIT } else { RecvFlags::empty() };
+    match rustix::net::recv(socket, buffer, flags) {
+        Ok((length, _)) => Ok(Some(length)),
+        Err(Errno::AGAIN) => {
+            let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
+            let _ =
+                rustix::event::poll(&mut [PollFd::new(socket, PollFlags::IN)], timeout.as_ref());
+            Ok(None)
+        }
+        Err(Errno::INTR) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
 }
