@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::channel::Sender;
 use crate::ending::{Ending, Exits};
@@ -201,12 +201,16 @@ impl Watch<'_> {
     /// anything that ran on would take the others' silence for their death.
     async fn stop_until_continued(&mut self, signals: &mut Signals, signal: i32) -> Result<()> {
         self.order(Order::Stop(signal)).await?;
-        loop {
-            match self.events.recv().await.ok_or(Error::Ended)? {
-                Event::Stopped => break,
-                event => self.deferred.push_back(event),
+        let all_stop = async {
+            while let Some(event) = self.events.recv().await {
+                match event {
+                    Event::Stopped => break,
+                    event => self.deferred.push_back(event),
+                }
             }
-        }
+        };
+        // The init cannot answer while it waits for a rank 0 that was stopped between fork and exec.
+        let _ = timeout(GRACE, all_stop).await;
         self.init.signal(Signal::STOP);
         signals.stop_until_continued(signal);
         self.init.signal(Signal::CONT);

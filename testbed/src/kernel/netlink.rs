@@ -1,4 +1,6 @@
 //! The few routing netlink requests that a rack needs. Layouts are those of `linux/rtnetlink.h`.
+//!
+//! `netlink-packet-route` has no token bucket, so it would replace only the shortest of these.
 
 use std::io;
 use std::net::Ipv4Addr;

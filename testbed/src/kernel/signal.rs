@@ -29,10 +29,11 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
     }
 }
 
-/// Blocks or unblocks all that is sent to a shell's job. It may be called between fork and exec.
+/// Blocks all that is sent to a shell's job and nothing else, so that SIGCHLD gets through, or
+/// unblocks it. It may be called between fork and exec.
 pub fn block_job_signals(block: bool) {
     let set = set_of(INTERRUPTS.into_iter().chain(STOPS).chain(FATAL));
-    let how = if block { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK };
+    let how = if block { libc::SIG_SETMASK } else { libc::SIG_UNBLOCK };
     // SAFETY: `set` is valid, and the old mask is not asked for.
     unsafe { libc::sigprocmask(how, &set, null_mut()) };
 }
