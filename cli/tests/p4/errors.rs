@@ -1,9 +1,8 @@
 //! What a user hears when a tool, an option or a program is wrong.
 
-use std::fs::{Permissions, set_permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 
-use crate::{Ran, SWITCHSUM, Scratch, lacks_bmv2, lacks_tools};
+use crate::{Ran, SWITCHSUM, Scratch, lacks_tools};
 
 #[test]
 fn missing_tool_is_named_with_where_to_get_it() {
@@ -57,24 +56,4 @@ fn program_that_lacks_a_table_is_told_which() {
     let scratch = Scratch::with_edit("common/job_table.p4", "sources.apply();", "right_source();");
     let ran = scratch.run("conform --target bmv2 --program bmv2/switchsum.p4").exits(2);
     ran.complains("a table SumIngress.job_table.sources with the exact key (bit<16> job,");
-}
-
-#[test]
-fn bmv2_gets_only_options_that_its_build_has_and_its_refusal_is_shown() {
-    if lacks_bmv2() {
-        return;
-    }
-    for (help, last) in [("--notifications-addr", "inproc://unused"), ("--thrift-port", "off")] {
-        let scratch = Scratch::new();
-        let script = format!(
-            "#!/bin/sh\n[ $1 = --help ] && exec echo {help}\necho \"refused: $*\"\nexit 1\n"
-        );
-        scratch.write("simple_switch", &script);
-        let folder = scratch.0.path();
-        set_permissions(folder.join("simple_switch"), Permissions::from_mode(0o755)).unwrap();
-        let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
-        let ran = Ran::of(scratch.command("demo --target bmv2").env("PATH", path)).exits(1);
-        ran.complains("as it started\nrefused: ");
-        ran.complains(&format!("{last} /proc/self/fd/0"));
-    }
 }

@@ -7,6 +7,7 @@ mod errors;
 mod namespaces;
 #[path = "../common/skip.rs"]
 mod skip;
+mod stand_in;
 mod tofino;
 
 use std::path::{Path, PathBuf};

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::support::{Background, Ran, eventually, lacks_namespaces, script};
 
-/// Each rank leaves a process that has its own session, no parent, and no ear for signals.
+/// Each rank leaves a process that has its own session and no parent, and ignores signals.
 pub const STUBBORN: &str = "trap '' INT TERM HUP; (setsid sleep 601 &); echo; exec sleep 600";
 
 /// Kills a `run` of two [`STUBBORN`] ranks, and checks that all it made goes with it.

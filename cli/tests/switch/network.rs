@@ -28,7 +28,11 @@ pub fn isolated(programs: &[&str], test: impl FnOnce()) {
         command.args(["--user", "--map-root-user", "--net"]).arg(program).env(INSIDE, "1");
         command
     };
-    if !unshare("true".into()).output().unwrap().status.success() {
+    let probe = unshare("true".into()).env("LC_ALL", "C").output().unwrap();
+    if !probe.status.success() {
+        let why = String::from_utf8_lossy(&probe.stderr);
+        let refusals = ["not permitted", "Permission denied", "No space left", "Invalid argument"];
+        assert!(refusals.iter().any(|refusal| why.contains(refusal)), "unshare is broken: {why}");
         return skip("namespaces", "user namespaces are forbidden here");
     }
     let test =
