@@ -212,7 +212,7 @@ impl Watch<'_> {
         // The init cannot answer while it waits for a rank 0 that was stopped between fork and exec.
         let _ = timeout(GRACE, all_stop).await;
         self.init.signal(Signal::STOP);
-        signals.stop_until_continued(signal);
+        signals.stop_until_continued();
         self.init.signal(Signal::CONT);
         self.order(Order::Continue).await
     }

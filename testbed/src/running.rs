@@ -132,9 +132,9 @@ async fn forward(signals: &mut Signals, command: &Sender) -> Infallible {
     loop {
         match signals.next().await {
             Caught::Interrupt(signal) => send(signal).await,
-            Caught::Stop(signal) => {
+            Caught::Stop(_) => {
                 send(Signal::STOP.as_raw()).await;
-                signals.stop_until_continued(signal);
+                signals.stop_until_continued();
                 send(Signal::CONT.as_raw()).await;
             }
         }

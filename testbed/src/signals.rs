@@ -43,9 +43,9 @@ impl Signals {
         }
     }
 
-    /// Stops this process as `signal` would have, had it not been caught.
-    pub fn stop_until_continued(&mut self, signal: i32) {
-        self.stops.raise_uncaught(signal);
+    /// Stops this process as Ctrl-Z would have, had it not been caught.
+    pub fn stop_until_continued(&mut self) {
+        self.stops.raise_uncaught();
         // As in the kernel, being continued cancels the stops that came before.
         let mut context = std::task::Context::from_waker(Waker::noop());
         for (_, stream) in self.streams.iter_mut().filter(|(number, _)| STOPS.contains(number)) {

@@ -92,12 +92,15 @@ impl StopHandlers {
         Ok((Self(()), registered))
     }
 
-    /// Raises one of [`STOPS`] under the program's own action: as a rule, that stops the process.
-    pub fn raise_uncaught(&self, signal: c_int) {
-        let mut spare = Spare::lock();
-        spare.swap();
-        let _ = signal_hook::low_level::raise(signal);
-        spare.swap();
+    /// Raises SIGTSTP under the program's own action: as a rule, that stops the process.
+    ///
+    /// The other two stay caught, since after `bg` they may come before this thread runs again.
+    pub fn raise_uncaught(&self) {
+        if let Some([own, ..]) = &Spare::lock().actions {
+            let handler = replace_action(libc::SIGTSTP, Some(own));
+            let _ = signal_hook::low_level::raise(libc::SIGTSTP);
+            replace_action(libc::SIGTSTP, Some(&handler));
+        }
     }
 }
 
