@@ -2,6 +2,7 @@
 //! nothing here may ever change.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,6 +15,7 @@ use switchsum_protocol::control::{
 use switchsum_protocol::failure::{ErrorKind, Failure};
 use switchsum_protocol::job::{Capacity, JobEntry, Uplink};
 use switchsum_protocol::wire::{Header, Kind};
+use switchsum_protocol::worker::{SwitchWorker, Tensor, Tensors};
 use switchsum_protocol::{Epoch, JobId, Rank, Round, Sender, SlotIndex};
 
 const JOIN: &str = r#"{"join":{"version":1,"job":"a","key":"k","rank":1,"world_size":2,"pid":3,"algorithm":"auto","slots":4,"lanes":5,"max_lanes":6,"udp_port":7,"ring_port":8}}"#;
@@ -249,6 +251,60 @@ fn packets_keep_their_header() {
         assert_eq!(header.to_bytes(), bytes);
         assert_eq!(Header::parse(&bytes), Ok((header, &[][..])));
     }
+}
+
+struct InPlace(Vec<u8>);
+
+impl Tensor for InPlace {
+    fn input(&mut self) -> &[u8] {
+        &self.0
+    }
+
+    fn output(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+impl Tensors for InPlace {
+    fn get(&mut self, _: u64) -> &mut dyn Tensor {
+        self
+    }
+}
+
+/// In hex, what rank 1 of two sends for a sum, to a switch that returns each chunk as its result.
+fn packets(data_type: DataType, bytes: Vec<u8>) -> Vec<String> {
+    let mut worker = SwitchWorker::new(&grant(), Sender(6), Rank(1), 2);
+    let call = Call::new(Collective::AllReduce, data_type, bytes.len() / data_type.size());
+    worker.schedule.start(call.reducing(Op::Sum.into()));
+    let (mut tensor, mut packet, mut sent) = (InPlace(bytes), [0; 36], Vec::new());
+    while worker.poll_chunk(Duration::ZERO, &mut tensor, &mut packet) {
+        sent.push(packet.iter().map(|byte| format!("{byte:02x}")).collect());
+        packet[1] = Kind::Result as u8;
+        worker.handle_packet(Duration::ZERO, &packet, &mut tensor);
+    }
+    sent
+}
+
+#[test]
+fn sums_keep_their_packets() {
+    let integers = [1, -2, 3, 4, i32::MIN].map(i32::to_ne_bytes).concat();
+    let floats = (0..25u8).flat_map(|it| (f32::from(it) * 0.3 - 2.0).to_ne_bytes()).collect();
+    let sent = [packets(DataType::I32, integers), packets(DataType::F32, floats)].concat();
+    assert_eq!(
+        sent,
+        [
+            "01010001000000020006000000000005369d054e00000001fffffffe0000000300000004",
+            "01010001000000020006000100000005369d054e80000000000000000000000000000000",
+            "010200010000000200060000000000055068525b00000000000004350000000000000000",
+            "010100010000000200060001000000055068525bf0000000f2666660f4ccccd0f7333340",
+            "010100010000000200060002000000055068525bf99999a0fc000000fe66667000cccce0",
+            "010100010000000200060001000000065068525b03333340059999a0080000000a666680",
+            "010100010000000200060002000000065068525b0ccccce00f333340119999c014000000",
+            "010100010000000200060001000000075068525b1666668018cccd001b3333401d9999c0",
+            "010100010000000200060002000000075068525b200000002266668024cccd0027333340",
+            "010100010000000200060001000000085068525b299999c0000000000000000000000000"
+        ]
+    );
 }
 
 #[test]

@@ -42,10 +42,7 @@ impl Root {
         if self.held.len() >= MAX_CONNECTIONS || !self.switches.contains_key(above(&member.path)) {
             return links.refuse(&member.path, "the switch cannot take this rank now");
         }
-        if let Some(resume) = member.resume {
-            if let Err(failure) = self.instances.check(resume) {
-                return links.deliver(&member.path, Reply::Refused(failure));
-            }
+        if member.resume.is_some() {
             self.supersede(&member, links);
         } else {
             // A rank that has heard a rejection and comes again means that the job was restarted.
@@ -80,6 +77,10 @@ impl Root {
         }
         self.plan_again(links);
         for held in std::mem::take(&mut self.held) {
+            if let Some(Err(failure)) = held.member.resume.map(|it| self.instances.check(it)) {
+                links.deliver(&held.member.path, Reply::Refused(failure));
+                continue;
+            }
             let id = match self.find_or_create(&held.member, links) {
                 Ok(id) => id,
                 Err(reason) => {
@@ -144,16 +145,22 @@ impl Root {
 
     fn start(&mut self, id: JobId, links: &mut Links) -> Result<(), Failure> {
         let epoch = self.next_epoch();
-        let job = self.jobs.get_mut(&id).expect("a ready job exists");
-        let resumes = job.members.values().filter_map(|it| it.resume);
-        let resume = resumes.max_by_key(|it| it.half_of);
-        match resume {
-            // Both halves of a job may have been forming at once.
-            Some(resume) => self.instances.check(resume)?,
-            None => self.rejections.retain(|it| !it.concerns(&job.name, &job.key)),
+        let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
+        if !job.is_resumed {
+            self.rejections.retain(|it| !it.concerns(&job.name, &job.key));
         }
         job.start(id, epoch, &mut self.switches, links)?;
-        self.instances.grant(job.instance, resume.and_then(|it| it.half_of));
+        let whole = job.members.values().find_map(|it| it.resume?.half_of);
+        self.instances.grant(job.instance, whole);
+        // The other half may be forming at the same time.
+        let forming = self.jobs.iter().filter(|(_, job)| whole.is_some() && job.is_forming());
+        let refused = forming.filter_map(|(&id, job)| {
+            let mut resumes = job.members.values().filter_map(|it| it.resume);
+            Some((id, resumes.find_map(|it| self.instances.check(it).err())?))
+        });
+        for (id, failure) in refused.collect::<Vec<_>>() {
+            self.abort(id, &failure, links);
+        }
         Ok(())
     }
 

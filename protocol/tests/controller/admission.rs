@@ -64,7 +64,7 @@ fn world_sizes_that_differ_are_tabulated_for_all() {
 }
 
 #[test]
-fn corrected_job_is_not_told_the_old_verdict_however_slowly_it_starts() {
+fn corrected_job_is_not_told_the_old_rejection_however_slowly_it_starts() {
     for order in [[0, 1], [1, 0]] {
         let mut rack = Rack::roomy();
         let _ = [(0, 2), (1, 3)].map(|(rank, world)| rack.join(join("a", rank, world)));
@@ -79,7 +79,7 @@ fn corrected_job_is_not_told_the_old_verdict_however_slowly_it_starts() {
 }
 
 #[test]
-fn verdict_is_not_told_to_a_job_with_another_key() {
+fn rejection_is_not_told_to_a_job_with_another_key() {
     let mut rack = Rack::roomy();
     let _ = [0, 0].map(|rank| rack.join(Join { key: Some("k".into()), ..join("a", rank, 2) }));
     rack.wait(seconds(2.0));

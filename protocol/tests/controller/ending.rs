@@ -6,7 +6,7 @@ use switchsum_protocol::control::{JobState, Progress, Reply, Request};
 use switchsum_protocol::failure::ErrorKind::{Aborted, Mismatch, RankLost};
 use switchsum_protocol::failure::Failure;
 
-use crate::harness::{ROOT, Rack, SLOT, join, seconds, sum};
+use crate::harness::{ROOT, Rack, SLOT, capacity, join, seconds, sum};
 
 fn in_call(number: u64, call: Call) -> Request {
     Request::Progress(Progress { started: number, finished: number - 1, call: Some(call) })
@@ -129,4 +129,16 @@ fn status_follows_a_job_through_its_life() {
     rack.leave(one, 4);
     assert_eq!(rack.status(ROOT).jobs, []);
     assert_eq!(rack.switches[ROOT].controller.poll_timeout(), None);
+}
+
+#[test]
+fn control_characters_reach_neither_other_ranks_nor_the_status() {
+    let mut rack = Rack::roomy();
+    rack.add_leaf(ROOT, "leaf\x07", capacity(100));
+    let [zero, one] = rack.start("a\n\u{202e}");
+    let failure = Some(Failure::new(Aborted, "why\x1b[2J"));
+    rack.say(one, Request::Leave { finished: 0, failure });
+    rack.assert_stopped(zero, Some(0), Aborted, r"why\u{1b}[2J");
+    let status = rack.status(ROOT);
+    assert_eq!([&status.jobs[0].name, &status.switches[1].name], [r"a\n\u{202e}", r"leaf\u{7}"]);
 }

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use switchsum_protocol::call::{Algorithm, Call, Collective, DataType, Op};
 use switchsum_protocol::control::{
-    Action, Connection, Controller, Counters, Decoder, Grant, Join, Progress, Reply, Request,
-    Status, Stop, encode,
+    Action, Admission, Connection, Controller, Counters, Decoder, Features, FromController, Grant,
+    Introduction, Join, Progress, Reply, Request, Status, Stop, ToController, encode,
 };
 use switchsum_protocol::failure::{ErrorKind, Failure};
 use switchsum_protocol::job::{Capacity, JobEntry};
@@ -50,6 +53,30 @@ pub fn join(job: &str, rank: u16, world_size: usize) -> Join {
     }
 }
 
+/// The claim of a rank that has every feature.
+pub fn modern(job: &str, rank: u16, world_size: usize) -> Introduction {
+    let mut claim = Introduction::from(join(job, rank, world_size));
+    claim.features = Features::all();
+    claim
+}
+
+/// `claim` with one change.
+pub fn with(mut claim: Introduction, change: impl FnOnce(&mut Introduction)) -> Introduction {
+    change(&mut claim);
+    claim
+}
+
+fn decode<M: DeserializeOwned>(bytes: &[u8]) -> M {
+    let mut decoder = Decoder::new(MAX_REPLY_BYTES);
+    decoder.push(bytes);
+    decoder.next().unwrap().unwrap()
+}
+
+/// What is left of a message once it has been read as an `M`.
+fn narrow<M: Serialize + DeserializeOwned>(bytes: &[u8]) -> Bytes {
+    encode(&decode::<M>(bytes))
+}
+
 pub fn sum(count: usize) -> Call {
     Call::new(Collective::AllReduce, DataType::F32, count).reducing(Op::Sum.into())
 }
@@ -71,11 +98,17 @@ pub struct Switch {
     pub uplink: Connection,
 }
 
+#[derive(Default)]
 struct Wire {
     upper: usize,
     /// The leaf at the lower end, if no client is.
     leaf: Option<usize>,
+    /// What came, as a released rank reads it.
     replies: Vec<Reply>,
+    /// The same with the optional keys.
+    messages: Vec<FromController>,
+    /// Whether a released switch is at one end, which reads no optional key.
+    is_released: bool,
     heartbeat: Option<Progress>,
     is_cut: bool,
     is_closed: bool,
@@ -86,13 +119,24 @@ pub struct Rack {
     pub switches: Vec<Switch>,
     wires: Vec<Wire>,
     next_beat: Duration,
+    /// How often clients speak.
+    pub interval: Duration,
+    /// Where the next connection comes from, if not from a host of its own.
+    pub next_address: Option<SocketAddrV4>,
 }
 
 impl Rack {
     pub fn new(capacity: Capacity) -> Self {
         let controller = Controller::new("root", capacity, 1);
         let root = Switch { controller, table: BTreeMap::new(), uplink: Connection(u64::MAX) };
-        Self { now: Duration::ZERO, switches: vec![root], wires: Vec::new(), next_beat: HEARTBEAT }
+        Self {
+            now: Duration::ZERO,
+            switches: vec![root],
+            wires: Vec::new(),
+            next_beat: HEARTBEAT,
+            interval: HEARTBEAT,
+            next_address: None,
+        }
     }
 
     pub fn roomy() -> Self {
@@ -105,9 +149,9 @@ impl Rack {
 
     pub fn open(&mut self, upper: usize) -> Connection {
         let connection = Connection(self.wires.len() as u64);
-        let (leaf, replies, heartbeat, is_cut, is_closed) = Default::default();
-        self.wires.push(Wire { upper, leaf, replies, heartbeat, is_cut, is_closed });
-        self.switches[upper].controller.handle_open(self.now, connection, address(connection, 1));
+        self.wires.push(Wire { upper, ..Wire::default() });
+        let from = self.next_address.take().unwrap_or(address(connection, 1));
+        self.switches[upper].controller.handle_open(self.now, connection, from);
         self.settle(upper);
         connection
     }
@@ -159,11 +203,15 @@ impl Rack {
         }
         wire.is_closed = bytes.is_none();
         let Some(far) = (if index == wire.upper { wire.leaf } else { Some(wire.upper) }) else {
-            let mut decoder = Decoder::new(MAX_REPLY_BYTES);
-            decoder.push(&bytes?);
-            wire.replies.push(decoder.next().unwrap().unwrap());
+            wire.replies.push(decode(bytes.as_ref()?));
+            wire.messages.push(decode(&bytes?));
             return None;
         };
+        let bytes = bytes.map(|bytes| match (wire.is_released, index == wire.upper) {
+            (false, _) => bytes,
+            (true, true) => narrow::<Reply>(&bytes),
+            (true, false) => narrow::<Request>(&bytes),
+        });
         let controller = &mut self.switches[far].controller;
         match bytes {
             Some(bytes) => controller.handle_bytes(self.now, connection, &bytes),
@@ -185,14 +233,19 @@ impl Rack {
         self.write(connection, &encode(&request));
     }
 
-    pub fn join_at(&mut self, switch: usize, join: Join) -> Connection {
+    /// Makes the link above `leaf` carry only what a released switch understands.
+    pub fn downgrade(&mut self, leaf: usize) {
+        self.wire(self.switches[leaf].uplink).is_released = true;
+    }
+
+    pub fn join_at(&mut self, switch: usize, claim: impl Into<Introduction>) -> Connection {
         let connection = self.open(switch);
         self.wire(connection).heartbeat = Some(Progress::default());
-        self.say(connection, Request::Join(join));
+        self.write(connection, &encode(&ToController::Join(claim.into())));
         connection
     }
 
-    pub fn join(&mut self, join: Join) -> Connection {
+    pub fn join(&mut self, join: impl Into<Introduction>) -> Connection {
         self.join_at(ROOT, join)
     }
 
@@ -211,6 +264,11 @@ impl Rack {
         let upper = self.wire(connection).upper;
         self.switches[upper].controller.handle_close(self.now, connection);
         self.settle(upper);
+    }
+
+    pub fn shut_down(&mut self, switch: usize, fate: &str) {
+        self.switches[switch].controller.shut_down(self.now, fate);
+        self.settle(switch);
     }
 
     /// Cuts a connection, and tells neither end.
@@ -239,7 +297,7 @@ impl Rack {
     }
 
     fn beat(&mut self) {
-        self.next_beat = self.now + HEARTBEAT;
+        self.next_beat = self.now + self.interval;
         for connection in (0..self.wires.len() as u64).map(Connection) {
             if let &mut Wire {
                 heartbeat: Some(progress), is_cut: false, is_closed: false, ..
@@ -263,6 +321,26 @@ impl Rack {
             Reply::Grant(grant) => Some(grant.clone()),
             _ => None,
         })
+    }
+
+    pub fn messages(&self, connection: Connection) -> &[FromController] {
+        &self.wires[connection.0 as usize].messages
+    }
+
+    pub fn admissions(&self, connection: Connection) -> Vec<Admission> {
+        let admissions = self.messages(connection).iter().filter_map(|message| match message {
+            FromController::Grant(admission) => Some(admission.clone()),
+            _ => None,
+        });
+        admissions.collect()
+    }
+
+    #[track_caller]
+    pub fn admission(&self, connection: Connection) -> Admission {
+        let [admission] = &self.admissions(connection)[..] else {
+            panic!("{:?}", self.messages(connection))
+        };
+        admission.clone()
     }
 
     pub fn stops(&self, connection: Connection) -> Vec<Stop> {

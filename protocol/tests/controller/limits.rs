@@ -152,3 +152,17 @@ fn tree_is_limited_in_depth_in_size_and_in_names() {
         assert_eq!(is_attached(&rack, leaf), count <= MAX_SWITCHES, "switch {count}");
     }
 }
+
+#[test]
+fn host_at_its_limit_of_jobs_may_fill_them_and_keeps_no_other_host_out() {
+    let mut rack = Rack::roomy();
+    rack.switches[ROOT].controller.set_jobs_per_host(2);
+    let [a0, b0, c0, a1] = [("a", 0), ("b", 0), ("c", 0), ("a", 1)].map(|(job, rank)| {
+        rack.next_address = Some("10.1.1.1:1".parse().unwrap());
+        rack.join(join(job, rank, 2))
+    });
+    rack.assert_refused(c0, Refused, "host 10.1.1.1 is at the switch's limit of 2 jobs a host");
+    let others = rack.start::<2>("c");
+    rack.assert_running(&[a0, a1, others[0]]);
+    assert!(!rack.is_closed(b0));
+}

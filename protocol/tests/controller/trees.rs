@@ -1,12 +1,13 @@
 //! Jobs that span switches.
 
 use switchsum_protocol::Sender;
-use switchsum_protocol::control::{Connection, Route, UplinkState};
+use switchsum_protocol::call::Algorithm;
+use switchsum_protocol::control::{Connection, Join, Route, UplinkState};
 use switchsum_protocol::failure::ErrorKind::{RankLost, SwitchLost};
 use switchsum_protocol::job::JobEntry;
 use switchsum_protocol::limits::MAX_RANKS;
 
-use crate::harness::{ROOT, Rack, SLOT, address, capacity, join, seconds};
+use crate::harness::{ROOT, Rack, SLOT, address, capacity, join, modern, seconds};
 
 const WEST: usize = 1;
 const EAST: usize = 2;
@@ -129,4 +130,39 @@ fn largest_job_fits_a_tree() {
         start(&mut rack, "a", std::array::from_fn(|rank| leaves[rank % 16]));
     rack.assert_running(&ranks);
     assert_eq!(rows(&rack), [1; 17]);
+}
+
+#[test]
+fn loopback_address_is_given_only_to_ranks_on_the_same_host() {
+    let mut rack = tree();
+    let homes = [WEST, WEST, EAST, ROOT];
+    let ranks = [0, 1, 2, 3].map(|rank| {
+        rack.next_address = Some("127.0.0.1:1".parse().unwrap());
+        rack.join_at(homes[rank], modern("a", rank as u16, 4))
+    });
+    let [west, east] = [WEST, EAST].map(|it| address(rack.switches[it].uplink, 6000));
+    let [local, root] = ["127.0.0.1:6000", "10.9.9.0:6000"].map(|it| it.parse().unwrap());
+    assert_eq!(rack.admission(ranks[1]).peers, [local, local, east, root]);
+    assert_eq!(rack.admission(ranks[2]).peers, [west, west, local, root]);
+    assert_eq!(rack.admission(ranks[3]).peers, [west, west, east, local]);
+
+    let ranks = [(0, WEST), (1, EAST)].map(|(rank, home)| {
+        rack.next_address = Some("127.0.0.1:1".parse().unwrap());
+        rack.join_at(home, Join { algorithm: Algorithm::Ring, ..join("b", rank, 2) })
+    });
+    assert_eq!(rack.grant(ranks[0]).unwrap().route, Route::Ring { next: east, fallback: None });
+}
+
+#[test]
+fn switch_that_is_stopped_says_so_to_every_rank_of_the_tree() {
+    let mut rack = tree();
+    let [zero, one, two] = start(&mut rack, "a", [WEST, EAST, BELOW_EAST]);
+    rack.shut_down(EAST, "was stopped by SIGTERM");
+    rack.assert_stopped(zero, None, SwitchLost, "serves ranks 1, 2, was stopped by SIGTERM");
+    let latecomer = rack.open(EAST);
+    for rank in [one, two, latecomer] {
+        rack.assert_refused(rank, SwitchLost, "switch \"east\" was stopped by SIGTERM");
+    }
+    rack.shut_down(ROOT, "was stopped by SIGINT");
+    rack.assert_refused(zero, SwitchLost, "switch \"root\" was stopped by SIGINT");
 }
