@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use switchsum_protocol::call::{Algorithm, Call, Collective, DataType};
 use switchsum_protocol::control::{
-    Action, Attach, Connection, Controller, Counters, Decoder, Join, Loss, Progress, Reply,
-    Request, encode,
+    Action, Attach, Cancel, Connection, Controller, Counters, Decoder, Features, Introduction,
+    Join, Loss, Progress, Reply, Request, Resume, ToController, encode,
 };
 use switchsum_protocol::failure::{ErrorKind, Failure};
 use switchsum_protocol::job::Capacity;
@@ -174,7 +174,7 @@ pub fn control_requests(data: &[u8]) {
                 (true, false) => relayed(choices, 0),
                 (false, is_first) => request(choices, is_first, 0),
             };
-            bytes.extend(encode(&request));
+            bytes.extend(encode(&extend(choices, request)));
         }
         bench.write(connection, &bytes);
         match choices.below(24) {
@@ -184,6 +184,29 @@ pub fn control_requests(data: &[u8]) {
         }
     }
     bench.finish();
+}
+
+/// `request`, with any optional keys.
+fn extend(choices: &mut Choices, request: Request) -> ToController {
+    match request {
+        Request::Join(join) => {
+            let mut claim = Introduction::from(join);
+            claim.features = choices.mostly(Features::all(), &[Features::default()]);
+            claim.heartbeat_timeout = Duration::from_secs(choices.mostly(7, &[0, 2, 12]));
+            claim.direct = choices.mostly(false, &[true]);
+            let resumes = [(1, None), (2, Some(1)), (3, Some(1))];
+            let resume = choices.pick(&resumes.map(|(it, whole)| Resume::new(it, whole)));
+            claim.resume = choices.pick(&[None, None, Some(resume)]);
+            ToController::Join(claim)
+        }
+        Request::Status { version } if choices.below(2) == 0 => {
+            ToController::Cancel { version, cancel: Cancel::new(choices.pick(&["a", "b"]), 1) }
+        }
+        Request::Relayed { path, from, request } => {
+            ToController::Relayed { path, from, request: Box::new(extend(choices, *request)) }
+        }
+        request => request.into(),
+    }
 }
 
 fn path(choices: &mut Choices) -> Vec<Connection> {
