@@ -43,9 +43,43 @@ pub struct Race {
 impl Race {
     /// Whether both sums are within the bound, with the same bits on every rank and by both ways.
     pub fn is_right(&self) -> bool {
-        let Self { switch, ring } = self;
-        switch.wrong + ring.wrong == 0 && switch.digest.is_some() && switch.digest == ring.digest
+        check(&[self.switch.clone(), self.ring.clone()]).is_ok()
     }
+}
+
+/// Fails unless all sums are within the bound, with the same bits on every rank and by every way.
+fn check(sums: &[Outcome]) -> Result<(), Error> {
+    for Outcome { algorithm, wrong, digest, .. } in sums {
+        if *wrong > 0 {
+            return Err(Error::WrongResult(format!(
+                "{wrong} elements of the {algorithm}'s sum are outside the error bound"
+            )));
+        }
+        if digest.is_none() || *digest != sums[0].digest {
+            return Err(Error::WrongResult(format!(
+                "the {algorithm}'s sum does not have the same bits everywhere"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// What the switch's sum and the ring's show, or the ring's alone. It is an error if one is wrong.
+pub fn conclusion(sums: &[Outcome]) -> Result<String, Error> {
+    check(sums)?;
+    let [switch, ring] = sums else {
+        return Ok(
+            "The sum is right, with the same bits on every rank. A bridge sums nothing, so \
+                   only the ring ran."
+                .into(),
+        );
+    };
+    let right = "Both sums are right, with the same bits on every rank.";
+    let ratio = ring.seconds / switch.seconds;
+    Ok(match switch.bytes_sent.len() {
+        1 => right.into(),
+        _ => format!("{right} The switch was {ratio:.2}x as fast as the ring."),
+    })
 }
 
 /// Sums `count` `f32` gradients through the switch and then round the ring, as two jobs.
@@ -145,6 +179,27 @@ fn digest(tensor: &[f32]) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_conclusion_gives_the_ratio_only_if_both_sums_are_right() {
+        let sum = |algorithm, seconds, wrong, digest| Outcome {
+            algorithm,
+            seconds,
+            bytes_sent: vec![1, 1],
+            wrong,
+            digest,
+        };
+        let conclude = |wrong, digest| {
+            let sums =
+                [sum(Algorithm::Switch, 2.0, 0, Some(7)), sum(Algorithm::Ring, 3.0, wrong, digest)];
+            conclusion(&sums).map_err(|error| error.to_string())
+        };
+        assert!(conclude(0, Some(7)).unwrap().ends_with("1.50x as fast as the ring."));
+        assert!(conclude(4, Some(7)).unwrap_err().starts_with("4 elements of the ring's sum"));
+        for digest in [None, Some(8)] {
+            assert!(conclude(0, digest).unwrap_err().contains("not have the same bits"));
+        }
+    }
 
     #[test]
     fn a_missing_rank_a_nan_or_an_error_past_the_bound_counts_as_wrong() {

@@ -29,6 +29,9 @@ pub enum Error {
     /// The ranks' inputs do not match. The text says who differs and how.
     #[error("{0}")]
     Mismatch(String),
+    /// A result is not what it must be. The text says which.
+    #[error("{0}")]
+    WrongResult(String),
     /// What was asked for cannot be done. The text says why, and what can.
     #[error("{0}")]
     Request(String),

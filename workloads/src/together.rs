@@ -4,6 +4,19 @@ use switchsum::{Config, Group, Op};
 
 use crate::{Error, memory};
 
+/// Elements that a call in the background reduces in place.
+pub(crate) struct Buffer(pub Vec<u8>);
+
+impl switchsum::Tensor for Buffer {
+    fn input(&mut self) -> &[u8] {
+        &self.0
+    }
+
+    fn output(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
 /// Joins the job only to fail it with `error`, so that no other rank waits for this one.
 pub fn join_only_to_abort(config: Config, error: &Error) {
     // If the job cannot be joined, that is what the other ranks will report.

@@ -1,10 +1,16 @@
+use std::error::Error;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
-use switchsum::{Algorithm, DataType, Group, Op, Reduction};
-use switchsum_workloads::bench::{Bench, Case, Plan, Row, Step, parse_size, verdicts};
+use switchsum::{Algorithm, Config, DataType, Op, Reduction};
+use switchsum_workloads::bench::{
+    Average, Bench, Blocking, Case, Method, Plan, Row, Step, comparisons, parse_size,
+};
 
 use super::Outcome;
-use super::settings::{AlgorithmSetting, JobSettings, PlaceSettings, RankSettings};
+use super::predict::say;
+use super::settings::{AlgorithmSetting, JobSettings, PlaceSettings, RankSettings, algorithm_name};
 use crate::progress;
 
 /// The size when none is given, as in nccl-tests.
@@ -30,7 +36,7 @@ pub struct Args {
     maxbytes: Option<usize>,
     /// Multiply the size by this at each step [default: 2, unless -i is given]
     #[arg(short = 'f', long, value_name = "FACTOR")]
-    stepfactor: Option<std::num::NonZeroUsize>,
+    stepfactor: Option<NonZeroUsize>,
     /// Add this to the size at each step, if -f is absent or 1 [default: 1M]
     #[arg(short = 'i', long, value_name = "SIZE", value_parser = parse_size)]
     stepbytes: Option<usize>,
@@ -43,15 +49,36 @@ pub struct Args {
     /// Sum floats with the error bound of f64, for three times the traffic
     #[arg(long)]
     precise: bool,
-    /// Timed calls at each size
+    /// Timed iterations at each size
     #[arg(short = 'n', long, default_value_t = 20)]
     iters: usize,
-    /// Untimed calls before those
+    /// Untimed iterations before those
     #[arg(short = 'w', long, alias = "warmup_iters", value_name = "ITERS", default_value_t = 5)]
     warmup_iters: usize,
-    /// auto, switch or ring; switch,ring races both and says which wins [SWITCHSUM_ALGORITHM]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    algorithm: Vec<Algorithm>,
+    /// Calls in an iteration; they are queued together unless -z is 1 or 2
+    #[arg(short = 'm', long, alias = "agg_iters", value_name = "CALLS", default_value = "1")]
+    agg_iters: NonZeroUsize,
+    /// 0: queue all calls; 1: wait and barrier after each call; 2: wait after each call; 3: wait and
+    /// barrier after each iteration [default: 2, or 0 with -m above 1]
+    #[arg(short = 'z', long, value_name = "0-3", value_parser = clap::value_parser!(u8).range(..4))]
+    blocking: Option<u8>,
+    /// Whose time to report. 0: rank 0's; 1: the mean; 2: the fastest rank's; 3: the slowest rank's
+    #[arg(short = 'a', long, value_name = "0-3", default_value_t = 3)]
+    #[arg(value_parser = clap::value_parser!(u8).range(..4))]
+    average: u8,
+    /// Run and print all sizes this many times; 0 is for ever
+    #[arg(short = 'N', long, alias = "run_cycles", value_name = "CYCLES", default_value_t = 1)]
+    run_cycles: u64,
+    /// Threads in this process, each a rank of its own
+    #[arg(short = 't', long, value_name = "THREADS", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    nthreads: u16,
+    /// Fail if a call takes longer than this; 0 is no limit
+    #[arg(short = 'T', value_name = "SECONDS", default_value_t = 0)]
+    call_timeout: u32,
+    /// auto, switch, ring or direct; a list races them and says which wins [SWITCHSUM_ALGORITHM]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = algorithm_name)]
+    algorithm: Vec<String>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -61,6 +88,9 @@ pub struct Args {
     /// Likewise. Results are always checked, at no cost to the times.
     #[arg(short = 'c', long, hide = true)]
     check: Option<usize>,
+    /// Likewise. Threads always join in parallel.
+    #[arg(short = 'p', long, alias = "parallel_init", hide = true, value_parser = ["0", "1"])]
+    parallel_init: Option<String>,
     #[command(flatten)]
     place: PlaceSettings,
     #[command(flatten)]
@@ -97,20 +127,51 @@ fn parse_op(text: &str) -> Result<Choice<Op>, String> {
 }
 
 impl Args {
-    pub fn run(self) -> Outcome {
-        let plan = self.plan();
-        let cases = plan.cases()?;
-        let mut algorithms = self.algorithm;
+    pub fn run(mut self) -> Outcome {
+        let cases = self.plan().cases()?;
         let mut seen = std::collections::HashSet::new();
-        algorithms.retain(|algorithm| seen.insert(*algorithm));
-        let algorithm = AlgorithmSetting { algorithm: algorithms.first().map(ToString::to_string) };
-        let config = RankSettings { place: self.place, job: self.job, algorithm }.config()?;
-        let mut bench = Bench::join(&config, &algorithms, &plan)?;
+        self.algorithm.retain(|algorithm| seen.insert(algorithm.to_ascii_lowercase()));
+        let algorithm = AlgorithmSetting { algorithm: self.algorithm.first().cloned() };
+        let (place, job) = (self.place.clone(), self.job.clone());
+        let config = RankSettings { place, job, algorithm }.config()?;
+
+        let threads = usize::from(self.nthreads);
+        let rank = |thread: usize| {
+            let mut config = config.clone();
+            (config.rank, config.world_size) =
+                (config.rank * threads + thread, config.world_size * threads);
+            self.run_rank(&config, &cases)
+        };
+        std::thread::scope(|scope| {
+            let mut others = Vec::new();
+            for thread in 1..threads {
+                let started = std::thread::Builder::new().spawn_scoped(scope, move || rank(thread));
+                // The threads that did start would wait for this one until the timeout.
+                others.push(started.unwrap_or_else(|error| {
+                    say(format_args!("error: cannot start thread {thread}: {error}; lower -t"));
+                    std::process::exit(1)
+                }));
+            }
+            let first = rank(0);
+            let others = others.into_iter().map(|it| it.join().expect("a rank does not panic"));
+            others.fold(first, Result::and)
+        })
+        .map_err(|error| error.to_string())?;
+        Ok(0)
+    }
+
+    fn run_rank(
+        &self,
+        config: &Config,
+        cases: &[Case],
+    ) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let (plan, method) = (self.plan(), self.method());
+        let mut bench = Bench::join_with(config, &self.algorithm, &plan, method)?;
 
         let cost = |case: &Case, calls: usize| {
             (case.bytes() as u64 + CALL_COST).saturating_mul(calls as u64)
         };
-        let calls = (plan.iters + plan.warmup_iters) * bench.groups().len();
+        let calls = (plan.iters + plan.warmup_iters) * method.agg_iters * bench.groups().len();
         let total = cases.iter().map(|case| cost(case, calls)).fold(0, u64::saturating_add);
         let bar = progress::bar(config.rank, "measuring", total);
         let print = |bench: &mut Bench, text: String| {
@@ -124,37 +185,62 @@ impl Args {
         };
 
         if !self.json {
-            let heading = heading(&plan, bench.groups());
+            let heading = heading(&plan, method, &bench);
             print(&mut bench, heading)?;
         }
-        let mut results = Vec::new();
-        for case in cases {
-            let mut rows = bench.measure(case, |calls| bar.inc(cost(&case, calls)))?;
-            for row in &mut rows {
-                print(
-                    &mut bench,
-                    if self.json { serde_json::to_string(row)? + "\n" } else { line(row) },
-                )?;
-                row.times_us = Vec::new();
+        // Each case's rows, averaged over the cycles.
+        let (mut results, mut wrong): (Vec<Vec<Row>>, u64) = (Vec::new(), 0);
+        for cycle in 1.. {
+            bar.reset();
+            for (at, &case) in cases.iter().enumerate() {
+                let mut rows = bench.measure(case, |calls| bar.inc(cost(&case, calls)))?;
+                for row in &mut rows {
+                    let text =
+                        if self.json { serde_json::to_string(row)? + "\n" } else { line(row) };
+                    print(&mut bench, text)?;
+                    row.times_us = Vec::new();
+                    wrong += row.wrong;
+                }
+                match results.get_mut(at) {
+                    Some(means) => means
+                        .iter_mut()
+                        .zip(&rows)
+                        .for_each(|(mean, row)| mean.average_with(row, cycle)),
+                    None => results.push(rows),
+                }
             }
-            results.push(rows);
+            if cycle == self.run_cycles || wrong > 0 {
+                break;
+            }
         }
 
-        let wrong: u64 = results.iter().flatten().map(|row| row.wrong).sum();
-        let verdicts: String = verdicts(&results).iter().map(|it| format!("# {it}\n")).collect();
+        let winners: String = comparisons(&results).iter().map(|it| format!("# {it}\n")).collect();
         if !self.json {
-            print(&mut bench, footing(&results, wrong) + &verdicts)?;
+            print(&mut bench, footing(&results, wrong) + &winners)?;
         } else if config.rank == 0 {
             // Every line of stdout stays a measurement.
-            let _ = bar.suspend(|| io::stderr().write_all(verdicts.as_bytes()));
+            let _ = bar.suspend(|| io::stderr().write_all(winners.as_bytes()));
         }
         match wrong {
-            0 => Ok(0),
+            0 => Ok(()),
             _ => {
                 Err(format!("{wrong} elements came back wrong; the switch or a link is faulty")
                     .into())
             }
         }
+    }
+
+    fn method(&self) -> Method {
+        use Blocking::{Call, CallAndBarrier, IterationAndBarrier, Never};
+        let mut method = Method::default();
+        method.agg_iters = self.agg_iters.get();
+        let blocking = self.blocking.unwrap_or(if method.agg_iters > 1 { 0 } else { 2 });
+        method.blocking = [Never, CallAndBarrier, Call, IterationAndBarrier][usize::from(blocking)];
+        method.average =
+            [Average::First, Average::Mean, Average::Min, Average::Max][usize::from(self.average)];
+        method.timeout =
+            (self.call_timeout > 0).then(|| Duration::from_secs(self.call_timeout.into()));
+        method
     }
 
     fn plan(&self) -> Plan {
@@ -176,16 +262,18 @@ impl Args {
     }
 }
 
-fn heading(plan: &Plan, groups: &[Group]) -> String {
+fn heading(plan: &Plan, method: Method, bench: &Bench) -> String {
+    let groups = bench.groups();
     let mut text = format!(
-        "# switchsum {} all_reduce, in place; ranks: {}, warmup iters: {}, iters: {}{}\n",
+        "# switchsum {} all_reduce, in place; ranks: {}, warmup iters: {}, iters: {}, agg iters: {}{}\n",
         env!("CARGO_PKG_VERSION"),
         groups[0].world_size(),
         plan.warmup_iters,
         plan.iters,
+        method.agg_iters,
         if plan.reductions.iter().any(|it| it.precise) { ", precise" } else { "" },
     );
-    for info in groups.iter().map(Group::info) {
+    for (info, name) in groups.iter().map(|group| group.info()).zip(bench.names()) {
         text += &match (info.algorithm, &info.fallback) {
             (Algorithm::Switch, _) => {
                 let offload = if info.offload { "on" } else { "off" };
@@ -195,9 +283,9 @@ fn heading(plan: &Plan, groups: &[Group]) -> String {
                 )
             }
             (_, Some(reason)) => {
-                format!("# ring, in place of the switch: {}\n", reason.escape_debug())
+                format!("# {name}, in place of the switch: {}\n", reason.escape_debug())
             }
-            (_, None) => "# ring: over TCP\n".into(),
+            (_, None) => format!("# {name}: over TCP\n"),
         };
     }
     text + "#
@@ -207,7 +295,8 @@ fn heading(plan: &Plan, groups: &[Group]) -> String {
 }
 
 fn line(row: &Row) -> String {
-    let Row { size, count, data_type, redop, time_us, algbw, busbw, wrong, algorithm, .. } = row;
+    let Row { size, count, data_type, redop, time_us, algbw, busbw, wrong, .. } = row;
+    let algorithm = row.name();
     // An all-reduce has no root, which nccl-tests prints as -1.
     format!(
         "{size:12} {count:13} {data_type:>9} {redop:>7}      -1 {time_us:11.1} {algbw:8.4} {busbw:8.4} \
@@ -221,7 +310,7 @@ fn footing(results: &[Vec<Row>], wrong: u64) -> String {
     let first = results.first().map_or(&[][..], Vec::as_slice);
     for (index, row) in first.iter().enumerate() {
         let mean = results.iter().map(|rows| rows[index].busbw).sum::<f64>() / results.len() as f64;
-        let label = if first.len() > 1 { format!(" ({})", row.algorithm) } else { String::new() };
+        let label = if first.len() > 1 { format!(" ({})", row.name()) } else { String::new() };
         text += &format!("# Avg bus bandwidth    : {mean:.4}{label}\n");
     }
     text

@@ -146,7 +146,7 @@ impl RankArgs {
             sums.iter().zip(readings.chunks(2)).map(|(sum, pair)| sent(sum, &pair[0], &pair[1]));
         std::io::stdout()
             .write_all(table(&sums, &traffic.collect::<Vec<_>>(), self.count)?.as_bytes())?;
-        writeln!(std::io::stdout(), "\n{}", verdict(&sums)?)?;
+        writeln!(std::io::stdout(), "\n{}", demo::conclusion(&sums)?)?;
         Ok(0)
     }
 }
@@ -206,28 +206,4 @@ fn table(
         }
     }
     Ok(text)
-}
-
-fn verdict(sums: &[demo::Outcome]) -> Result<String, String> {
-    for demo::Outcome { algorithm, wrong, digest, .. } in sums {
-        if *wrong > 0 {
-            return Err(format!(
-                "{wrong} elements of the {algorithm}'s sum are outside the error bound"
-            ));
-        }
-        if digest.is_none() || *digest != sums[0].digest {
-            return Err(format!("the {algorithm}'s sum does not have the same bits everywhere"));
-        }
-    }
-    let [switch, ring] = sums else {
-        return Ok("The sum is right, with the same bits on every rank. A bridge sums nothing, so only the ring ran.".into());
-    };
-    let right = "Both sums are right, with the same bits on every rank.";
-    Ok(match switch.bytes_sent.len() {
-        1 => right.into(),
-        _ => format!(
-            "{right} The switch was {:.2}x as fast as the ring.",
-            ring.seconds / switch.seconds
-        ),
-    })
 }

@@ -13,6 +13,7 @@ use crate::progress;
 ///
 /// Every rank's file must hold the same names, types and shapes. Every rank writes the same bytes,
 /// with the metadata of rank 0's file. If any rank cannot read its input, no rank writes an output.
+/// With avg, a tensor of integers must be equal on all ranks, and is kept as it is.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   switchsum run -n 4 -- switchsum reduce --input 'grad-{rank}.safetensors' --output sum.safetensors
@@ -49,7 +50,13 @@ impl Args {
         };
         let mut group = Group::join(config)?;
         let bar = progress::bar(group.rank(), "reducing", task.bytes());
-        task.run(&mut group, |bytes| bar.inc(bytes))?;
+        // The bar shows at once, and not only when the first result is back.
+        bar.tick();
+        let mut log = progress::Log::new(group.rank());
+        task.run(&mut group, |bytes| {
+            bar.inc(bytes);
+            log.update(&bar);
+        })?;
         Ok(0)
     }
 }

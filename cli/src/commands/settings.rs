@@ -72,7 +72,8 @@ pub struct AlgorithmSetting {
     pub algorithm: Option<String>,
 }
 
-fn algorithm_name(name: &str) -> switchsum::Result<String> {
+/// Checks a value of `--algorithm`.
+pub fn algorithm_name(name: &str) -> switchsum::Result<String> {
     Config::new(0, 1).set_algorithm(name).map(|()| name.to_owned())
 }
 

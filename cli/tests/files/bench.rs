@@ -93,6 +93,12 @@ fn impossible_requests_are_refused() {
         ("-b 1 -i 0", "over 10000 sizes"),
         ("-n 0", "-n takes 1 to"),
         ("-w 18446744073709551615", "-w 0 to"),
+        ("-m 0", "zero"),
+        ("-m 1000 -n 1001", "-m multiplies both"),
+        ("-b 1T -m 1000", "no room"),
+        ("-z 4", "not in 0..4"),
+        ("-t 0", "not in 1..=1024"),
+        ("--algorithm ring,tree", "auto, switch, ring, direct"),
         ("-d uint32", "is not a type"),
         ("-o prod", "is not an operation"),
         ("-d i32 -o avg", "floats only"),
@@ -108,4 +114,58 @@ fn a_closed_stdout_ends_every_rank_with_the_reason() {
         command.stdout(std::io::pipe().unwrap().1);
     });
     assert_failed(&ranks, &["cannot print the results"]);
+}
+
+#[test]
+fn each_way_to_block_and_to_average_times_and_checks_every_call() {
+    let ways = [
+        ("-z 0 -a 0", "never", "first"),
+        ("-z 1 -a 1", "call_and_barrier", "mean"),
+        ("--blocking 2 --average 2", "call", "min"),
+        ("-z 3", "iteration_and_barrier", "max"),
+        ("-p 1 -T 600", "never", "max"),
+    ];
+    for (flags, blocking, average) in ways {
+        let line = format!("bench -b 8K -e 8K -n 3 -w 1 --agg_iters 4 --json {flags}");
+        let ranks = Scratch::with_inputs(&[]).ranks(2, &line);
+        assert_succeeded(&ranks);
+        let record = &records(&ranks[0])[0];
+        let found = ["blocking", "average", "iters", "agg_iters", "wrong"].map(|key| &record[key]);
+        assert_eq!(json!(found), json!([blocking, average, 3, 4, 0]), "{flags}");
+        assert_eq!(record["times_us"].as_array().unwrap().len(), 12);
+        // Each of two ranks sends at least the tensor in each of 12 calls.
+        assert!(record["bytes_sent"].as_u64().unwrap() >= 2 * 12 * 8192, "{record}");
+    }
+}
+
+#[test]
+fn threads_are_ranks_and_cycles_repeat_the_sizes() {
+    let output = Scratch::with_inputs(&[]).rack(2, "bench -b 4 -e 8 -n 2 -t 3 -N 2 --json");
+    assert_succeeded(std::slice::from_ref(&output));
+    let shown = |it: &Value| json!([it["size"], it["world_size"], it["wrong"]]);
+    let shown: Vec<_> = records(&output).iter().map(shown).collect();
+    assert_eq!(json!(shown), json!([[4, 6, 0], [8, 6, 0], [4, 6, 0], [8, 6, 0]]));
+}
+
+#[test]
+fn a_call_that_outlasts_its_limit_fails() {
+    // The link needs over a minute for one call.
+    let scratch = Scratch::with_inputs(&[]);
+    let output = scratch
+        .command("run -n 2 --rate 4mbit --")
+        .arg(crate::SWITCHSUM)
+        .args(["bench", "-T", "1"])
+        .output()
+        .unwrap();
+    assert_failed(&[output], &["longer than the 1 s of -T"]);
+}
+
+#[test]
+fn direct_races_the_others_under_its_own_name() {
+    let line = "bench -b 64K -e 64K -n 2 --algorithm switch,direct,ring";
+    let output = Scratch::with_inputs(&[]).rack(2, line);
+    assert_succeeded(std::slice::from_ref(&output));
+    let rows = stdout(&output).lines().filter(|line| !line.starts_with('#'));
+    let names: Vec<_> = rows.filter_map(|row| row.split_whitespace().last()).collect();
+    assert_eq!(names, ["switch", "direct", "ring"]);
 }

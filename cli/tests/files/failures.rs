@@ -18,7 +18,7 @@ fn good() -> Vec<u8> {
 
 #[test]
 fn each_kind_of_bad_file_is_named() {
-    let header = |text| npy_with_header(1, text, &[]);
+    let header = |text: &str| npy_with_header(1, text, &[]);
     let table = |shape, offsets, data: &[u8]| {
         let entry =
             format!(r#"{{"w":{{"dtype":"F32","shape":{shape},"data_offsets":{offsets}}}}}"#);
@@ -38,6 +38,7 @@ fn each_kind_of_bad_file_is_named() {
         (npy("|O", "(1,)", b"pickle"), "Python objects"),
         (header("{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (0,)}"), "structured"),
         (header("{'descr': '<f4', 'shape': (0,)}"), "lacks 'fortran_order'"),
+        (header(&"(".repeat(50_000)), "not a dictionary"),
         (npy_with_header(4, "{}", &[]), "version 4.0"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".into(), "4294967295 bytes, but only 1 follow"),
         ([&[0xff; 8][..], b"{}"].concat(), "but only 2 follow"),
@@ -97,10 +98,12 @@ fn every_rank_says_who_differs_and_how() {
 }
 
 #[test]
-fn avg_of_integers_names_the_tensor() {
-    let scratch = Scratch::with_inputs(&[safetensors("", &[("steps", "I8", &[], &[1])])]);
-    let ranks = scratch.ranks(2, "reduce --input in-0 --output out --op avg");
-    assert_failed(&ranks, &["avg takes floats only", "\"steps\""]);
+fn avg_of_integers_that_differ_names_the_tensor_and_the_element() {
+    let file = |last| safetensors("", &[("steps", "I16", &[3], &[1, 0, 2, 0, 3, last])]);
+    let scratch = Scratch::with_inputs(&[file(0), file(0), file(1)]);
+    let ranks = scratch.ranks(3, &format!("{REDUCE} --op avg"));
+    assert_failed(&ranks, &["element 2 of tensor \"steps\"", "equal on all ranks"]);
+    assert_eq!(scratch.outputs(), [""; 0]);
 }
 
 #[test]

@@ -4,8 +4,7 @@ mod bench;
 mod failures;
 mod formats;
 mod reduce;
-#[path = "../common/skip.rs"]
-mod skip;
+mod streaming;
 
 use std::ffi::OsStr;
 use std::net::TcpListener;

@@ -5,14 +5,13 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
 
 use crate::formats::{Entry, f32s, npy, npy_with_header, safetensors};
 use crate::{Scratch, assert_succeeded};
 
 /// The file that every rank wrote.
 #[track_caller]
-fn reduce(inputs: &[Vec<u8>], flags: &str) -> Vec<u8> {
+pub fn reduce(inputs: &[Vec<u8>], flags: &str) -> Vec<u8> {
     let scratch = Scratch::with_inputs(inputs);
     let line = format!("reduce --input in-{{rank}} --output out-{{rank}} {flags}");
     assert_succeeded(&scratch.ranks(inputs.len(), &line));
@@ -104,12 +103,25 @@ fn each_tensor_has_blocks_of_its_own() {
 
 #[test]
 fn op_and_precise_choose_the_reduction() {
-    let file = |values: [f32; 2]| npy("<f4", "(2,)", &f32s(&values));
+    // A shorter tensor would be precise anyway.
+    let file = |values: [f32; 2]| npy("<f4", "(2000,)", &f32s(&values.repeat(1000)));
     let inputs = [file([1e4, 1e-8]), file([3e4, 1e-8])];
     assert_eq!(reduce(&inputs, "--op avg"), file([2e4, 0.0]));
     assert_eq!(reduce(&inputs, "--precise"), file([4e4, 2e-8]));
     assert_eq!(reduce(&inputs, "--op min"), inputs[0]);
     assert_eq!(reduce(&inputs, "--op max"), inputs[1]);
+}
+
+#[test]
+fn avg_keeps_integers_that_are_equal_on_all_ranks() {
+    let file = |weight| {
+        let (weight, steps) = (f32s(&[weight]), (i64::MAX - 1).to_le_bytes());
+        let mask = ("mask", "BOOL", &[2][..], &[1, 0][..]);
+        safetensors("", &[("steps", "I64", &[], &steps), ("weight", "F32", &[1], &weight), mask])
+    };
+    for flags in ["--op avg", "--op avg --precise"] {
+        assert_eq!(reduce(&[file(1.0), file(2.0), file(6.0)], flags), file(3.0));
+    }
 }
 
 #[test]
@@ -182,12 +194,17 @@ fn paths_need_not_be_utf8() {
 }
 
 #[test]
-fn real_gradients_through_a_switch_are_within_the_bound_of_an_f64_sum() {
-    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/fashion-mlp");
-    let read = |rank| fs::read(data.join(format!("grad-{rank}.safetensors")));
-    let Ok(inputs) = (0..4).map(read).collect::<Result<Vec<_>, _>>() else {
-        return crate::skip::skip("data", "../shared/data is absent");
+fn gradients_through_a_switch_are_within_the_bound_of_an_f64_sum() {
+    // As in real gradients, most values are far below their neighbours' largest.
+    let gradient = |seed: u32, count: u32, scale: f32| {
+        let value = |at: u32| ((seed * 7919 + at) as f32).sin().powi(9) * scale;
+        f32s(&(0..count).map(value).collect::<Vec<_>>())
     };
+    let file = |rank| {
+        let (weight, bias) = (gradient(rank, 21_000, 1e-4), gradient(rank + 4, 70, 3.0));
+        safetensors("", &[("weight", "F32", &[70, 300], &weight), ("bias", "F32", &[70], &bias)])
+    };
+    let inputs = [0, 1, 2, 3].map(file);
     let scratch = Scratch::with_inputs(&inputs);
     assert_succeeded(&[
         scratch.rack(4, "reduce --input in-{rank} --output sum-{rank} --algorithm switch")
@@ -217,5 +234,5 @@ fn real_gradients_through_a_switch_are_within_the_bound_of_an_f64_sum() {
             }
         }
     }
-    assert_eq!(checked, 235_146);
+    assert_eq!(checked, 21_070);
 }

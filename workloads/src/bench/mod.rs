@@ -1,120 +1,95 @@
 //! One rank of an all-reduce benchmark in the manner of nccl-tests. `docs/bench.md` gives the method.
 
+mod comparison;
+mod method;
 mod pattern;
 mod plan;
-mod verdict;
+mod row;
+mod run;
 
-use std::time::Instant;
+use std::sync::Arc;
 
-use serde::Serialize;
-use switchsum::{Algorithm, Config, DataType, Group, Reduction};
+use switchsum::{Algorithm, Config, Group};
 
+pub use comparison::{Comparison, comparisons};
+pub use method::{Average, Blocking, Method};
 use pattern::Pattern;
 pub use plan::{Case, Plan, Step, parse_size};
-pub use verdict::{Verdict, verdicts};
+pub use row::{Row, Settings};
+use run::{Deadline, Run};
 
-use crate::Error;
-use crate::together::{gather, or_abort, totals, zeros};
+use crate::together::or_abort;
+use crate::{Error, memory};
 
-/// Calls run back to back, each on a tensor of its own, for as long as the tensors fit in this.
-const BATCH_BYTES: usize = 16 << 20;
+/// The former name of [`Comparison`].
+#[deprecated = "renamed to Comparison"]
+pub type Verdict = Comparison;
 
-/// The measurement of one case under one algorithm. As JSON, it is a line of `bench --json`.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Row {
-    /// Bytes in the tensor.
-    pub size: usize,
-    /// Elements in the tensor.
-    pub count: usize,
-    /// Their type.
-    #[serde(rename = "type")]
-    pub data_type: DataType,
-    /// The operation.
-    pub redop: switchsum::Op,
-    /// Whether it had the extra precision.
-    pub precise: bool,
-    /// What did the work: the switch or the ring.
-    pub algorithm: Algorithm,
-    /// Microseconds a call: the mean on the slowest rank.
-    pub time_us: f64,
-    /// Size over time, in GB/s.
-    pub algbw: f64,
-    /// `algbw` times 2(n - 1)/n: the rate at which a ring's links would have to run.
-    pub busbw: f64,
-    /// Wrong elements, over all ranks and all calls, the warm-up included.
-    pub wrong: u64,
-    /// Packets sent again, over all ranks and the timed calls, as are the next four.
-    pub retransmits: u64,
-    /// Probes for a missing result.
-    pub probes: u64,
-    /// Packets that a rank's kernel dropped for want of buffer.
-    pub kernel_drops: u64,
-    /// Packets sent.
-    pub packets_sent: u64,
-    /// Bytes sent.
-    pub bytes_sent: u64,
-    /// Microseconds of each timed call on the slowest rank.
-    pub times_us: Vec<f64>,
-    /// What the measurement ran under.
-    #[serde(flatten)]
-    pub settings: Settings,
+/// The former name of [`comparisons`].
+#[deprecated = "renamed to comparisons"]
+pub fn verdicts(cases: &[Vec<Row>]) -> Vec<Comparison> {
+    comparisons(cases)
 }
 
-/// The settings in force.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Settings {
-    /// The number of ranks.
-    pub world_size: usize,
-    /// Timed calls.
-    pub iters: usize,
-    /// Calls before those.
-    pub warmup_iters: usize,
-    /// The slots granted.
-    pub slots: usize,
-    /// The lanes in a chunk.
-    pub lanes: usize,
-    /// Whether this rank's kernel segments and coalesces its packets.
-    pub offload: bool,
-    /// Why the ring stands in for the switch, if it does.
-    pub fallback: Option<String>,
-    /// The version of switchsum.
-    pub version: &'static str,
-    /// The version of this record's format.
-    pub format_version: u32,
-}
-
-/// One rank's groups, one for each algorithm, and its memory.
+/// One rank's groups, one for each algorithm.
 pub struct Bench {
     groups: Vec<Group>,
-    memory: Vec<u8>,
-    iters: usize,
-    warmup_iters: usize,
+    /// For each group, whether it asked for `direct`.
+    direct: Vec<bool>,
+    plan: Plan,
+    method: Method,
+    deadline: Arc<Deadline>,
 }
 
 impl Bench {
     /// Joins a job for each of `algorithms`, or the one that `config` describes if there are none.
     pub fn join(config: &Config, algorithms: &[Algorithm], plan: &Plan) -> Result<Self, Error> {
-        let mut groups = Vec::new();
+        let names: Vec<_> = algorithms.iter().map(Algorithm::to_string).collect();
+        Self::join_with(config, &names, plan, Method::default())
+    }
+
+    /// As [`join`](Self::join), with algorithms by their names, which include `direct`.
+    pub fn join_with(
+        config: &Config,
+        algorithms: &[String],
+        plan: &Plan,
+        method: Method,
+    ) -> Result<Self, Error> {
+        plan.check_calls(method.agg_iters)?;
+        let deadline = Arc::new(Deadline::new(method.timeout));
+        let (mut groups, mut direct) = (Vec::new(), Vec::new());
         for index in 0..algorithms.len().max(1) {
             let mut config = config.clone();
-            config.algorithm = algorithms.get(index).copied().unwrap_or(config.algorithm);
+            algorithms.get(index).map_or(Ok(()), |name| config.set_algorithm(name))?;
             if index > 0 {
-                config.job = format!("{}-{}", config.job, config.algorithm);
+                config.job =
+                    format!("{}-{}", config.job, row::name(config.algorithm, config.direct));
             }
+            if method.timeout.is_some() {
+                let (deadline, theirs) = (deadline.clone(), config.interrupt.take());
+                let hook = move || deadline.has_passed() || theirs.as_ref().is_some_and(|it| it());
+                config.interrupt = Some(Arc::new(hook));
+            }
+            direct.push(config.direct);
             groups.push(Group::join(config)?);
         }
-        let Plan { iters, warmup_iters, max_bytes, .. } = *plan;
-        let bytes =
-            max_bytes.saturating_mul(iters.max(warmup_iters)).min(BATCH_BYTES).max(max_bytes);
-        let memory = or_abort(&mut groups[0], zeros(bytes))?;
-        Ok(Self { groups, memory, iters, warmup_iters })
+        // The greatest size comes last, and should not fail only after all the others have run.
+        let fits = memory::check(plan.max_bytes.saturating_mul(method.agg_iters));
+        or_abort(&mut groups[0], fits.map_err(run::too_large))?;
+        Ok(Self { groups, direct, plan: plan.clone(), method, deadline })
     }
 
     /// The groups, in the order of their algorithms.
     pub fn groups(&self) -> &[Group] {
         &self.groups
+    }
+
+    /// What does each group's work: `switch`, `direct` or `ring`.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.groups
+            .iter()
+            .zip(&self.direct)
+            .map(|(it, direct)| row::name(it.info().algorithm, *direct))
     }
 
     /// Fails the benchmark on every rank.
@@ -131,124 +106,25 @@ impl Bench {
     ) -> Result<Vec<Row>, Error> {
         let (rank, world) = (self.groups[0].rank(), self.groups[0].world_size());
         let pattern = Pattern::new(case.data_type, case.reduction.op, rank, world);
+        let (Plan { iters, warmup_iters, .. }, method) = (&self.plan, self.method);
+        let tensors = run::tensors(case, *iters.max(warmup_iters), method.agg_iters);
+        let mut tensors = or_abort(&mut self.groups[0], tensors)?;
         let mut rows = Vec::new();
-        for group in &mut self.groups {
+        for (group, &direct) in self.groups.iter_mut().zip(&self.direct) {
             let mut run = Run {
                 group,
                 case,
+                method,
+                deadline: &self.deadline,
                 pattern: &pattern,
-                memory: &mut self.memory,
+                tensors: &mut tensors,
                 calls: 0,
                 wrong: 0,
             };
-            run.time(self.warmup_iters, &mut progress)?;
-            let timed = run.time(self.iters, &mut progress)?;
-            rows.push(run.into_row(timed, self.warmup_iters)?);
+            run.time(*warmup_iters, &mut progress)?;
+            let timed = run.time(*iters, &mut progress)?;
+            rows.push(run.into_row(timed, *warmup_iters, direct)?);
         }
         Ok(rows)
-    }
-}
-
-/// One case under one algorithm, in progress.
-struct Run<'a> {
-    group: &'a mut Group,
-    case: Case,
-    pattern: &'a Pattern,
-    memory: &'a mut [u8],
-    calls: usize,
-    wrong: u64,
-}
-
-/// What this rank saw of some calls.
-struct Timed {
-    nanoseconds: Vec<i64>,
-    counters: [u64; 5],
-}
-
-fn counters(group: &Group) -> [u64; 5] {
-    let stats = group.stats();
-    [stats.retransmits, stats.probes, stats.kernel_drops, stats.packets_sent, stats.bytes_sent]
-}
-
-impl Run<'_> {
-    fn time(&mut self, calls: usize, progress: &mut impl FnMut(usize)) -> Result<Timed, Error> {
-        let Case { data_type, reduction, .. } = self.case;
-        let size = self.case.bytes();
-        let mut timed = Timed { nanoseconds: Vec::with_capacity(calls), counters: [0; 5] };
-        while timed.nanoseconds.len() < calls {
-            let batch = (BATCH_BYTES / size.max(1)).clamp(1, calls - timed.nanoseconds.len());
-            let tensors = || (0..batch).map(|index| (index, index * size..(index + 1) * size));
-            for (index, tensor) in tensors() {
-                self.pattern.fill(self.calls + index, &mut self.memory[tensor]);
-            }
-
-            // Ranks may share cores. The barriers keep one's filling and checking out of another's time.
-            self.group.barrier()?;
-            let before = counters(self.group);
-            let mut start = Instant::now();
-            for (_, tensor) in tensors() {
-                self.group.all_reduce_bytes(&mut self.memory[tensor], data_type, reduction)?;
-                let end = Instant::now();
-                timed.nanoseconds.push((end - start).as_nanos() as i64);
-                start = end;
-            }
-            for ((total, now), before) in
-                timed.counters.iter_mut().zip(counters(self.group)).zip(before)
-            {
-                *total += now - before;
-            }
-            self.group.barrier()?;
-
-            for (index, tensor) in tensors() {
-                self.wrong += self.pattern.wrong(self.calls + index, &self.memory[tensor]);
-            }
-            self.calls += batch;
-            progress(batch);
-        }
-        Ok(timed)
-    }
-
-    fn into_row(self, mut timed: Timed, warmup_iters: usize) -> Result<Row, Error> {
-        let Self { group, case, .. } = self;
-        let sums = gather(group, timed.nanoseconds.iter().sum::<i64>() as u64)?;
-        let slowest = (0..sums.len()).max_by_key(|&rank| sums[rank]).unwrap_or(0);
-        group.broadcast(&mut timed.nanoseconds, slowest)?;
-        let [retransmits, probes, kernel_drops, packets_sent, bytes_sent] =
-            totals(group, timed.counters)?;
-        let [wrong] = totals(group, [self.wrong])?;
-
-        let (iters, world_size, info) = (timed.nanoseconds.len(), group.world_size(), group.info());
-        let nanoseconds = sums[slowest].max(1) as f64 / iters as f64;
-        let algbw = case.bytes() as f64 / nanoseconds;
-        let Reduction { op: redop, precise, .. } = case.reduction;
-        Ok(Row {
-            size: case.bytes(),
-            count: case.count,
-            data_type: case.data_type,
-            redop,
-            precise,
-            algorithm: info.algorithm,
-            time_us: nanoseconds / 1e3,
-            algbw,
-            busbw: algbw * 2.0 * (world_size - 1) as f64 / world_size as f64,
-            wrong,
-            retransmits,
-            probes,
-            kernel_drops,
-            packets_sent,
-            bytes_sent,
-            times_us: timed.nanoseconds.iter().map(|&it| it as f64 / 1e3).collect(),
-            settings: Settings {
-                world_size,
-                iters,
-                warmup_iters,
-                slots: info.slots,
-                lanes: info.lanes,
-                offload: info.offload,
-                fallback: info.fallback.clone(),
-                version: env!("CARGO_PKG_VERSION"),
-                format_version: 1,
-            },
-        })
     }
 }

@@ -53,6 +53,17 @@ impl Case {
 }
 
 impl Plan {
+    /// Checks the number of calls at each size, with `agg_iters` of them in an iteration.
+    pub(super) fn check_calls(&self, agg_iters: usize) -> Result<(), Error> {
+        let most = self.iters.max(self.warmup_iters).saturating_mul(agg_iters);
+        if self.iters == 0 || !(1..=MAX_ITERS).contains(&most) {
+            return Err(Error::Request(format!(
+                "-n takes 1 to {MAX_ITERS} calls, and -w 0 to {MAX_ITERS}; -m multiplies both"
+            )));
+        }
+        Ok(())
+    }
+
     /// The cases in order, or what is wrong with the plan.
     pub fn cases(&self) -> Result<Vec<Case>, Error> {
         let refuse = |problem: String| Err(Error::Request(problem));
@@ -60,9 +71,7 @@ impl Plan {
         if min_bytes > max_bytes {
             return refuse(format!("-b is {min_bytes} bytes, more than the {max_bytes} of -e"));
         }
-        if self.iters == 0 || self.iters.max(self.warmup_iters) > MAX_ITERS {
-            return refuse(format!("-n takes 1 to {MAX_ITERS} calls, and -w 0 to {MAX_ITERS}"));
-        }
+        self.check_calls(1)?;
         let next = |&size: &usize| match self.step {
             Step::Factor(_) if size == 0 => Some(1),
             Step::Factor(factor) => size.checked_mul(factor),

@@ -1,6 +1,6 @@
 //! Tensor files: NumPy's `.npy`, and `.safetensors`.
 
-mod literal;
+mod elements;
 mod npy;
 mod output;
 mod safetensors;
@@ -12,9 +12,13 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use switchsum::DataType;
 
+pub(crate) use elements::Elements;
 pub use output::Output;
 
 use crate::memory;
+
+/// Bytes of memory for each byte of a list of tensors, once it is parsed and indexed.
+pub(crate) const PARSED_SIZE: usize = 12;
 
 /// What is wrong with a tensor file.
 #[derive(Debug, thiserror::Error)]
@@ -47,8 +51,11 @@ pub enum FileError {
         "{0} is not supported; convert it to one of f32, f16, bf16, f64, i8, u8, i16, i32, i64, bool"
     )]
     Type(String),
-    /// It does not fit in memory.
-    #[error("this host has no room for its {0} bytes; split it into smaller files")]
+    /// A part of it that must be in memory does not fit.
+    #[error(
+        "this host has no room for {0} bytes of it; split it into smaller files, or save an array \
+         in C order"
+    )]
     TooLarge(u64),
 }
 
@@ -85,47 +92,35 @@ impl Tensor {
     }
 }
 
-/// A whole file in memory.
+/// An open file, whose header is read and whose elements are still to be.
 pub(crate) struct TensorFile {
     pub format: Format,
     /// What to write before the elements to make a file of these tensors, little-endian and in C order.
     pub header: Vec<u8>,
     /// In the order of their elements.
     pub tensors: Vec<Tensor>,
-    /// All tensors' elements, back to back, in native byte order and C order.
-    pub elements: Vec<u8>,
+    pub elements: Elements,
 }
 
 impl TensorFile {
-    /// Reads a file or a pipe. Its first bytes tell the format, whatever its name.
-    pub fn read(path: &Path) -> Result<Self, FileError> {
+    /// Opens a file or a pipe. Its first bytes tell the format, whatever its name.
+    pub fn open(path: &Path) -> Result<Self, FileError> {
         let file = File::open(path)?;
         let left = Some(file.metadata()?).filter(|it| it.is_file()).map(|it| it.len());
         let mut source = Source { reader: BufReader::new(file), left };
         let start = source.up_to(8)?;
         let next = source.reader.fill_buf()?.first().copied();
-        let file = match (<[u8; 8]>::try_from(&start[..]), next) {
+        match (<[u8; 8]>::try_from(&start[..]), next) {
             (Ok([0x93, b'N', b'U', b'M', b'P', b'Y', major, minor]), _) => {
-                npy::read([major, minor], &mut source)
+                npy::read([major, minor], source)
             }
             // This format has no magic number: it opens with the length of a JSON object.
             (Ok(length), Some(b'{'))
             | (Ok(length @ [.., 0, 0, 0, 0]), None | Some(b' ' | b'\n')) => {
-                safetensors::read(length, &mut source)
+                safetensors::read(length, source)
             }
             _ => Err(FileError::OtherFormat(guess_format(&start))),
-        }?;
-        if source.up_to(1)?.is_empty() {
-            Ok(file)
-        } else {
-            Err(FileError::Trailing(file.elements.len() as u64))
         }
-    }
-
-    /// Each tensor with its elements.
-    pub fn split(&mut self) -> impl Iterator<Item = (&Tensor, &mut [u8])> {
-        let mut rest = &mut self.elements[..];
-        self.tensors.iter().map_while(move |it| Some((it, rest.split_off_mut(..it.bytes()?)?)))
     }
 }
 
@@ -164,7 +159,9 @@ impl Source {
                 "it claims {length} bytes; the limit is {limit}"
             )));
         }
-        self.exactly(length, "header")
+        let text = self.exactly(length, "header")?;
+        memory::check(PARSED_SIZE * text.len()).map_err(|_| FileError::TooLarge(length))?;
+        Ok(text)
     }
 
     fn exactly(&mut self, wanted: u64, part: &'static str) -> Result<Vec<u8>, FileError> {

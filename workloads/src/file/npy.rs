@@ -1,9 +1,9 @@
 //! NumPy's `.npy` format, versions 1 to 3.
 
+use py_literal::Value;
 use switchsum::DataType;
 
-use super::{FileError, Format, Source, Tensor, TensorFile, literal, swap_unless_native};
-use crate::together::zeros;
+use super::{Elements, FileError, Format, Source, Tensor, TensorFile};
 
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// NumPy's own limit. It keeps the header that we write within version 1.
@@ -23,7 +23,7 @@ const TYPES: [(&str, DataType); 9] = [
 ];
 
 /// Reads what follows the magic number and the version.
-pub(super) fn read(version: [u8; 2], source: &mut Source) -> Result<TensorFile, FileError> {
+pub(super) fn read(version: [u8; 2], mut source: Source) -> Result<TensorFile, FileError> {
     let length = match version {
         [1, 0] => source.exactly(2, "header's length")?,
         [2 | 3, 0] => source.exactly(4, "header's length")?,
@@ -35,10 +35,9 @@ pub(super) fn read(version: [u8; 2], source: &mut Source) -> Result<TensorFile, 
     let length = length.iter().rev().fold(0, |length, &byte| length << 8 | u64::from(byte));
     let text = source.header(length, MAX_HEADER_BYTES)?;
     // Latin-1 and UTF-8 differ only in the names of fields, and types with fields are refused.
-    let text = String::from_utf8_lossy(&text);
-    let literal::Header { descr, fortran_order, shape } = literal::parse(&text)?;
+    let (descr, fortran_order, shape) = parse(&String::from_utf8_lossy(&text))?;
 
-    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(&descr);
     let Some(&(code, data_type)) = TYPES.iter().find(|it| it.0 == code) else {
         return Err(FileError::Type(format!("NumPy's type {descr:?}{}", explain(code))));
     };
@@ -47,22 +46,44 @@ pub(super) fn read(version: [u8; 2], source: &mut Source) -> Result<TensorFile, 
         return Err(FileError::Header("its shape is larger than any array can be".into()));
     };
 
-    let mut elements = source.exactly(bytes as u64, "elements")?;
-    if descr.starts_with(['<', '>']) {
-        swap_unless_native(descr.starts_with('>'), data_type, &mut elements);
-    }
-    if fortran_order && tensor.shape.len() > 1 && bytes > 0 {
-        let mut transposed = zeros(bytes).map_err(|_| FileError::TooLarge(bytes as u64))?;
-        match data_type.size() {
-            1 => to_c_order::<1>(&tensor.shape, &elements, &mut transposed),
-            2 => to_c_order::<2>(&tensor.shape, &elements, &mut transposed),
-            4 => to_c_order::<4>(&tensor.shape, &elements, &mut transposed),
-            _ => to_c_order::<8>(&tensor.shape, &elements, &mut transposed),
-        }
-        elements = transposed;
-    }
+    let big_endian =
+        descr.starts_with('>') || (cfg!(target_endian = "big") && !descr.starts_with('<'));
+    let elements = if fortran_order && tensor.shape.len() > 1 && bytes > 0 {
+        Elements::fortran(source, bytes as u64, big_endian, tensor.shape.clone())?
+    } else {
+        Elements::new(source, bytes as u64, big_endian)?
+    };
     let header = header(code, &tensor);
     Ok(TensorFile { format: Format::Npy, header, tensors: vec![tensor], elements })
+}
+
+/// The header's type, whether it is in Fortran order, and its shape.
+fn parse(text: &str) -> Result<(String, bool, Vec<usize>), FileError> {
+    if text.contains('[') {
+        return Err(FileError::Type("a structured type".into()));
+    }
+    // Python 2 wrote long integers with an L.
+    let text = text.replace(char::is_whitespace, "").replace("L,", ",").replace("L)", ")");
+    // The parser recurses for each bracket, and is slow on long numbers.
+    let is_plain = text.len() < 10_000 && text.matches(['(', '{']).count() <= 2;
+    let Some(Ok(Value::Dict(entries))) = is_plain.then(|| text.parse()) else {
+        return Err(FileError::Header(
+            "it is not a dictionary of a type, an order and a shape".into(),
+        ));
+    };
+    let entry = |key: &str| {
+        let found = entries.iter().rfind(|(it, _)| it.as_string().is_some_and(|it| it == key));
+        found.map(|(_, value)| value).ok_or(FileError::Header(format!("it lacks '{key}'")))
+    };
+    let length = |side: &Value| usize::try_from(side.as_integer()?).ok();
+    match (entry("descr")?, entry("fortran_order")?, entry("shape")?, entries.len()) {
+        (Value::String(descr), Value::Boolean(fortran_order), Value::Tuple(sides), 3) => {
+            let shape = sides.iter().map(length).collect::<Option<_>>();
+            let wrong = FileError::Header("expected a length for each side of its shape".into());
+            Ok((descr.clone(), *fortran_order, shape.ok_or(wrong)?))
+        }
+        _ => Err(FileError::Header("it has an unknown key, or a value of the wrong kind".into())),
+    }
 }
 
 fn explain(code: &str) -> &'static str {
@@ -73,26 +94,6 @@ fn explain(code: &str) -> &'static str {
         [b'O', ..] => " (Python objects)",
         [b'U' | b'S', ..] => " (text)",
         _ => "",
-    }
-}
-
-/// In Fortran order the first index runs fastest, and in C order the last.
-fn to_c_order<const SIZE: usize>(shape: &[usize], fortran: &[u8], c: &mut [u8]) {
-    let fortran = fortran.as_chunks::<SIZE>().0;
-    let strides = shape.iter().scan(1, |next, side| Some(std::mem::replace(next, *next * side)));
-    let mut axes: Vec<_> = shape.iter().zip(strides).map(|(&side, by)| (0, side, by)).collect();
-    let mut from = 0;
-    for element in c.as_chunks_mut().0 {
-        *element = fortran[from];
-        for (index, side, stride) in axes.iter_mut().rev() {
-            *index += 1;
-            from += *stride;
-            if index < side {
-                break;
-            }
-            *index = 0;
-            from -= *side * *stride;
-        }
     }
 }
 

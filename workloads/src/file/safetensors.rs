@@ -4,13 +4,13 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use switchsum::DataType;
 
-use super::{FileError, Format, Source, Tensor, TensorFile, swap_unless_native};
+use super::{Elements, FileError, Format, Source, Tensor, TensorFile};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// Reads what follows the header's length.
-pub(super) fn read(length: [u8; 8], source: &mut Source) -> Result<TensorFile, FileError> {
+pub(super) fn read(length: [u8; 8], mut source: Source) -> Result<TensorFile, FileError> {
     let text = source.header(u64::from_le_bytes(length), MAX_HEADER_BYTES)?;
     // This checks that the tensors' offsets fit their shapes and leave no gap.
     let table: Metadata =
@@ -30,13 +30,10 @@ pub(super) fn read(length: [u8; 8], source: &mut Source) -> Result<TensorFile, F
         }
         tensors.push(tensor);
     }
-    let elements = source.exactly(table.data_len() as u64, "elements")?;
+    let elements = Elements::new(source, table.data_len() as u64, false)?;
     // The header is kept as it is, and with it the metadata and the order of the tensors.
     let header = [&length[..], &text].concat();
-    let mut file = TensorFile { format: Format::Safetensors, header, tensors, elements };
-    file.split()
-        .for_each(|(tensor, elements)| swap_unless_native(false, tensor.data_type, elements));
-    Ok(file)
+    Ok(TensorFile { format: Format::Safetensors, header, tensors, elements })
 }
 
 fn data_type(dtype: Dtype) -> Option<DataType> {

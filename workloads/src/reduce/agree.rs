@@ -7,9 +7,10 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 use switchsum::{Group, Reduction};
 
-use crate::Error;
-use crate::file::{Format, Tensor, TensorFile};
-use crate::together::gather;
+use super::pieces::Cutting;
+use crate::file::{Format, PARSED_SIZE, Tensor, TensorFile};
+use crate::together::{gather, or_abort};
+use crate::{Error, memory};
 
 /// Differences that an error spells out.
 const SHOWN: usize = 5;
@@ -20,18 +21,30 @@ struct Manifest {
     format: Format,
     reduction: Reduction,
     tensors: Vec<Tensor>,
+    /// The `reduce` of switchsum 0.1.0 neither sends this nor minds it.
+    #[serde(default)]
+    short_calls: bool,
 }
 
-/// Returns rank 0's tensors if all ranks have the same, in any order. Otherwise every rank gets the
-/// same error.
+/// Returns rank 0's tensors if all ranks have the same, in any order, and how all can cut them into
+/// calls. Otherwise every rank gets the same error.
 pub(super) fn on_tensors(
     group: &mut Group,
     file: &TensorFile,
     reduction: Reduction,
-) -> Result<Vec<Tensor>, Error> {
-    let own = Manifest { format: file.format, reduction, tensors: file.tensors.clone() };
+) -> Result<(Vec<Tensor>, Cutting), Error> {
+    let own = Manifest {
+        format: file.format,
+        reduction,
+        tensors: file.tensors.clone(),
+        short_calls: true,
+    };
     let mut own = serde_json::to_vec(&own).expect("names and numbers always serialise");
     let longest = gather(group, own.len() as u64)?.into_iter().fold(1, u64::max) as usize;
+    let needed = memory::check(longest * group.world_size() * PARSED_SIZE).map_err(|no_room| {
+        Error::Request(format!("{no_room} to compare the ranks' tensors; split the files"))
+    });
+    or_abort(group, needed)?;
     own.resize(longest, b' ');
     let mut all = vec![0; longest * group.world_size()];
     group.all_gather(&own, &mut all)?;
@@ -45,9 +58,11 @@ pub(super) fn on_tensors(
     };
     let mut manifests =
         all.chunks(longest).enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+    let short_calls = manifests.iter().all(|it: &Manifest| it.short_calls);
+    let cutting = if short_calls { Cutting::Short } else { Cutting::Long };
     match differences(&manifests) {
         Some(text) => Err(Error::Mismatch(text)),
-        None => Ok(manifests.swap_remove(0).tensors),
+        None => Ok((manifests.swap_remove(0).tensors, cutting)),
     }
 }
 

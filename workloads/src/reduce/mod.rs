@@ -1,27 +1,34 @@
 //! One rank's all-reduce of a tensor file.
 
 mod agree;
+mod pieces;
+mod window;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use switchsum::{Group, Op, Reduction};
+use switchsum::{Group, Reduction};
 
-use crate::Error;
-use crate::file::{Format, Output, TensorFile, swap_unless_native};
-use crate::together::{gather, or_abort};
+use crate::file::{Format, Output, Tensor, TensorFile, swap_unless_native};
+use crate::together::{gather, or_abort, zeros};
+use crate::{Error, FileError};
+use pieces::Cutting;
+use window::Window;
 
-/// A longer tensor takes several calls, so that progress shows. This is a whole number of blocks of
-/// any type, so the bits are those of one call.
-const CALL_BYTES: usize = 64 << 20;
-
-/// A rank's input, read into memory, and an output that it can write.
+/// A rank's input, whose header is read, and an output that it can write.
 pub struct Task {
+    transfer: Transfer,
+    output: Output,
+}
+
+/// Takes the input's elements through the job to the output, a piece at a time.
+struct Transfer {
     file: TensorFile,
     reduction: Reduction,
-    output: Output,
+    input_path: PathBuf,
     output_path: PathBuf,
 }
 
@@ -35,8 +42,7 @@ impl Task {
     ) -> Result<Self, Error> {
         let (path, output_path) = (for_rank(input, rank), for_rank(output, rank));
         let output = Output::check(&output_path).map_err(cannot_write(&output_path))?;
-        let file =
-            TensorFile::read(&path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
+        let file = TensorFile::open(&path).map_err(cannot_read(&path))?;
 
         let extension = output_path.extension().unwrap_or_default();
         let is_named = |format: &Format| extension.eq_ignore_ascii_case(format.extension());
@@ -48,49 +54,82 @@ impl Task {
                 format = file.format.extension(),
             )));
         }
-        let not_float = file.tensors.iter().find(|tensor| !tensor.data_type.is_float());
-        if let Some(tensor) = not_float.filter(|_| reduction.op == Op::Avg) {
-            return Err(Error::Request(format!(
-                "avg takes floats only, but {} in {} is {}; use sum, or convert it",
-                agree::subject(&tensor.name),
-                path.display(),
-                tensor.data_type,
-            )));
-        }
-        Ok(Self { file, reduction, output, output_path })
+        Ok(Self { transfer: Transfer { file, reduction, input_path: path, output_path }, output })
     }
 
     /// Bytes of elements in the input.
     pub fn bytes(&self) -> u64 {
-        self.file.elements.len() as u64
+        self.transfer.file.elements.bytes()
     }
 
     /// Reduces every tensor and writes the output. `progress` hears of the bytes of each call.
-    pub fn run(self, group: &mut Group, mut progress: impl FnMut(u64)) -> Result<(), Error> {
-        let Self { mut file, reduction, mut output, output_path } = self;
+    pub fn run(self, group: &mut Group, progress: impl FnMut(u64)) -> Result<(), Error> {
+        let Self { mut transfer, mut output } = self;
         // Rank 0's header and order of tensors stand for all, so that the outputs are the same.
-        let order = agree::on_tensors(group, &file, reduction)?;
-        let mut header = std::mem::take(&mut file.header);
-        header.resize(gather(group, header.len() as u64)?[0] as usize, 0);
+        let (order, cutting) = agree::on_tensors(group, &transfer.file, transfer.reduction)?;
+        let mut header = std::mem::take(&mut transfer.file.header);
+        let length = gather(group, header.len() as u64)?[0] as usize;
+        if group.rank() != 0 {
+            header = or_abort(group, zeros(length))?;
+        }
         group.broadcast(&mut header, 0)?;
 
-        let mut by_name: HashMap<_, _> = file.split().map(|it| (&it.0.name, it.1)).collect();
-        let mut parts = vec![&header[..]];
-        for tensor in &order {
-            let elements = by_name.remove(&tensor.name).expect("all ranks have the same tensors");
-            for call in elements.chunks_mut(CALL_BYTES) {
-                group.all_reduce_bytes(call, tensor.data_type, reduction)?;
-                progress(call.len() as u64);
-            }
-            swap_unless_native(false, tensor.data_type, elements);
-            parts.push(elements);
-        }
-
-        or_abort(group, output.stage(&parts).map_err(cannot_write(&output_path)))?;
+        let path = transfer.output_path.clone();
+        let staged = output.stage_with(|out| {
+            out.write_all(&header).map_err(cannot_write(&path))?;
+            transfer.run(group, &order, cutting, out, progress)
+        });
+        or_abort(group, staged.map_err(cannot_write(&path)).flatten())?;
         // No output appears until every rank has written all of its own.
         group.barrier()?;
-        output.commit().map_err(cannot_write(&output_path))
+        output.commit().map_err(cannot_write(&path))
     }
+}
+
+impl Transfer {
+    /// Writes the results of the tensors in `order`.
+    fn run(
+        &mut self,
+        group: &mut Group,
+        order: &[Tensor],
+        cutting: Cutting,
+        out: &mut dyn Write,
+        mut progress: impl FnMut(u64),
+    ) -> Result<(), Error> {
+        let Self { file: TensorFile { tensors, elements, .. }, input_path, output_path, .. } = self;
+        if order != tensors {
+            elements.allow_any_order().map_err(cannot_read(input_path))?;
+        }
+        let starts = tensors.iter().scan(0, |end, tensor| {
+            Some((&tensor.name, std::mem::replace(end, *end + tensor.bytes()?)))
+        });
+        let starts: HashMap<_, _> = starts.collect();
+        let mut write_oldest = |window: &mut Window| {
+            let Some((tensor, mut result)) = window.take()? else { return Ok(false) };
+            swap_unless_native(false, tensor.data_type, &mut result);
+            out.write_all(&result).map_err(cannot_write(output_path))?;
+            progress(result.len() as u64);
+            Ok::<_, Error>(true)
+        };
+        let mut window = Window::default();
+        for tensor in order {
+            for piece in cutting.pieces(tensor) {
+                while window.is_full() || window.has_result() {
+                    write_oldest(&mut window)?;
+                }
+                let at = (starts[&tensor.name] + piece.start) as u64;
+                let own = elements.read(at, piece.len(), tensor.data_type);
+                let own = own.map_err(cannot_read(input_path))?;
+                window.push(group, (tensor, piece.start), own, self.reduction)?;
+            }
+        }
+        while write_oldest(&mut window)? {}
+        elements.finish().map_err(cannot_read(input_path))
+    }
+}
+
+fn cannot_read(path: &Path) -> impl FnOnce(FileError) -> Error {
+    move |cause| Error::Read { path: path.into(), cause }
 }
 
 fn cannot_write(path: &Path) -> impl FnOnce(std::io::Error) -> Error {
