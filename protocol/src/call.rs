@@ -6,9 +6,12 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::Rank;
-use crate::hash::mix;
+use crate::hash::hash;
 use crate::number::Codec;
 use crate::wire::CHECKS_DIFFER;
+
+/// A float sum or average of at most this many elements is always precise.
+pub const MAX_SHORT_ELEMENTS: usize = 1024;
 
 /// A word that names none of a fixed set of choices.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -131,6 +134,32 @@ named!(
     }
 );
 
+named!(
+    /// The way that a call's elements travel.
+    #[non_exhaustive]
+    Path, "a path" {
+        /// Through the switch, which sums them.
+        Switch = "switch",
+        /// Round a ring of TCP connections.
+        Ring = "ring",
+        /// From rank to rank, each of which reduces a share.
+        Direct = "direct",
+    }
+);
+
+named!(
+    /// Who sends to whom in a collective that only moves parts of tensors.
+    #[non_exhaustive]
+    Pattern, "an exchange" {
+        /// Every rank sends a part to every rank.
+        AllToAll = "all_to_all",
+        /// Every rank sends to the root.
+        Gather = "gather",
+        /// The root sends a part to every rank.
+        Scatter = "scatter",
+    }
+);
+
 impl DataType {
     /// Bytes in one element.
     pub const fn size(self) -> usize {
@@ -207,6 +236,16 @@ impl Call {
         Self { reduction: Some(Reduction::new(op, precise && matters)), ..self }
     }
 
+    /// This call as a job makes it whose ranks all know that short tensors are precise. They hold
+    /// losses and counts, which differ by many orders of magnitude.
+    #[must_use]
+    pub fn precise_if_short(self) -> Self {
+        match self.reduction {
+            Some(it) if self.count <= MAX_SHORT_ELEMENTS => self.reducing(it.op.precise()),
+            _ => self,
+        }
+    }
+
     /// The check that every packet of call `number` carries.
     pub fn check(&self, number: u64) -> u32 {
         let words = [
@@ -217,7 +256,6 @@ impl Call {
             self.reduction.map_or(0, |it| 1 + 2 * it.op as u64 + u64::from(it.precise)),
             self.root.map_or(0, |root| 1 + u64::from(root.0)),
         ];
-        let hash = words.into_iter().fold(0, |hash, word| mix(hash ^ word));
-        (hash as u32).max(CHECKS_DIFFER + 1)
+        (hash(words) as u32).max(CHECKS_DIFFER + 1)
     }
 }

@@ -1,5 +1,5 @@
-//! The switchsum protocol: wire and number formats, and the state machines of a worker, a slot, a
-//! ring and the controller. Nothing here does I/O or reads a clock, so the host agent, the
+//! The switchsum protocol: wire and number formats, and the state machines of a rank, a slot
+//! and the controller. Nothing here does I/O or reads a clock, so the host agent, the
 //! emulator and the simulator all run the same code.
 //!
 //! ```
@@ -12,6 +12,7 @@
 //! assert_eq!(copy.contribute(Round(0), Sender(0), Combine::Add, 7), Arrival::Repeat);
 //! ```
 
+mod action;
 pub mod call;
 pub mod control;
 pub mod failure;
@@ -19,9 +20,15 @@ mod hash;
 mod ids;
 pub mod job;
 pub mod limits;
+mod mesh;
 pub mod number;
+mod outbox;
+pub mod session;
 pub mod slot;
+mod timer;
 pub mod wire;
+pub mod work;
 pub mod worker;
 
 pub use ids::{Epoch, JobId, Rank, Round, Sender, SlotIndex};
+pub use session::Session;

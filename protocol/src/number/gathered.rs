@@ -18,14 +18,20 @@ pub fn reduce_gathered(
     output: &mut [u8],
 ) {
     assert_eq!(gathered.len(), world * output.len(), "{world} tensors");
-    let (size, length, op) = (data_type.size(), output.len(), reduction.op);
+    let inputs: Vec<_> = gathered.chunks(output.len().max(1)).collect();
+    reduce(data_type, reduction, &inputs, output);
+}
+
+/// [`reduce_gathered`] of tensors that lie apart, each as long as `output`.
+pub(crate) fn reduce(data_type: DataType, reduction: Reduction, inputs: &[&[u8]], output: &mut [u8]) {
+    let (size, world, op) = (data_type.size(), inputs.len(), reduction.op);
     if size > LANE && matches!(op, Op::Min | Op::Max) {
-        return pick_wide(data_type, op, gathered.as_chunks().0, output.as_chunks_mut().0);
+        return pick_wide(data_type, op, inputs, output.as_chunks_mut().0);
     }
     let [mut slot, mut chunk] = [[0; BLOCK * 4 * LANE]; 2];
     for (index, output) in output.chunks_mut(BLOCK * size).enumerate() {
         let (start, bytes) = (index * BLOCK * size, output.len());
-        let block_of = |rank: usize| &gathered[rank * length + start..][..bytes];
+        let block_of = |rank: usize| &inputs[rank][start..][..bytes];
 
         let (mut scale, mut non_finite) = (0, false);
         if Codec::is_scaled(data_type, op) {
@@ -49,10 +55,9 @@ pub fn reduce_gathered(
 }
 
 /// `min` or `max` of a 64-bit type, whose keys do not fit a lane.
-fn pick_wide(data_type: DataType, op: Op, gathered: &[[u8; 8]], output: &mut [[u8; 8]]) {
-    let count = output.len();
+fn pick_wide(data_type: DataType, op: Op, inputs: &[&[u8]], output: &mut [[u8; 8]]) {
     for (index, output) in output.iter_mut().enumerate() {
-        let keys = gathered[index..].iter().step_by(count).map(|it| order_key(data_type, op, *it));
+        let keys = inputs.iter().map(|it| order_key(data_type, op, it.as_chunks().0[index]));
         *output = from_order_key(data_type, op, keys.fold(i64::MIN, i64::max));
     }
 }

@@ -36,6 +36,7 @@ mod vector;
 use fearless_simd::{Level, dispatch};
 
 pub use codec::Codec;
+pub(crate) use gathered::reduce;
 pub use gathered::reduce_gathered;
 pub use order::{from_order_key, order_key};
 pub use scale::{BLOCK, Scale, scan};

@@ -364,11 +364,7 @@ impl Layout {
             }
             (Payload::Bytes, _) if self.call.root != Some(self.shape.rank) => {
                 let output = &mut tensor.output()[range.clone()];
-                output.copy_from_slice(&lanes[..range.len()]);
-                if self.call.data_type == DataType::Bool {
-                    // No packet may put anything but 0 or 1 into a Rust `bool`.
-                    output.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-                }
+                store_bytes(self.call.data_type, output, &lanes[..range.len()]);
             }
             (Payload::Upper, _) => {
                 let winners = &mut self.upper_halves[range.start % HALVES_SEGMENT..];
@@ -391,6 +387,26 @@ impl Layout {
         }
     }
 
+    /// The bytes of the output that hold a piece's result, if they do on every rank.
+    pub fn stored_at(&self, piece: &Piece) -> Option<Range<usize>> {
+        match (piece.payload, self.call.collective) {
+            (Payload::Values(_), Collective::AllReduce) => Some(self.in_bytes(piece.range.clone())),
+            (Payload::Bytes, Collective::AllGather) => Some(piece.range.clone()),
+            _ => None,
+        }
+    }
+
+    /// Stores a piece's result from the bytes that another rank has [`Layout::stored_at`]. Says
+    /// whether they are as many.
+    pub fn store(&mut self, piece: &Piece, elements: &[u8], tensor: &mut dyn Tensor) -> bool {
+        let Some(range) = self.stored_at(piece).filter(|it| it.len() == elements.len()) else {
+            return false;
+        };
+        store_bytes(self.call.data_type, &mut tensor.output()[range], elements);
+        self.answered += 1;
+        true
+    }
+
     fn reduce_gathered(&self, output: &mut [u8]) {
         let (Call { data_type, count, .. }, world) = (self.call, self.shape.world);
         let reduce = |to: &mut [u8]| {
@@ -407,8 +423,16 @@ impl Layout {
     }
 }
 
+/// Copies elements that came over the network, which must put nothing but 0 or 1 into a Rust `bool`.
+pub fn store_bytes(data_type: DataType, output: &mut [u8], elements: &[u8]) {
+    match data_type {
+        DataType::Bool => output.iter_mut().zip(elements).for_each(|(to, it)| *to = u8::from(*it != 0)),
+        _ => output.copy_from_slice(elements),
+    }
+}
+
 /// What two ranges share, counted from the start of each.
-fn overlap(a: &Range<usize>, b: &Range<usize>) -> Option<(Range<usize>, Range<usize>)> {
+pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Option<(Range<usize>, Range<usize>)> {
     let (start, end) = (a.start.max(b.start), a.end.min(b.end));
     (start < end).then(|| (start - a.start..end - a.start, start - b.start..end - b.start))
 }

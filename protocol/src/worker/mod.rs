@@ -1,16 +1,22 @@
 //! A rank's side of the protocol: calls in, packets out, results back into the tensors.
 //!
-//! [`SwitchWorker`] and [`RingWorker`] send the same chunks by different roads, and so give the
-//! same bits. Neither owns a tensor: each step borrows them through [`Tensors`].
+//! [`SwitchWorker`] and [`RingWorker`] send the same chunks by different paths, and so give the
+//! same bits, as do the calls that go direct. None owns a tensor: each step borrows them through [`Tensors`].
 
+mod direct;
 mod layout;
+mod messages;
 mod recovery;
+mod relay;
 mod ring;
 mod schedule;
 mod stream;
 mod switch;
 
+pub(crate) use self::direct::{Direct, DirectError, WINDOW_BYTES};
+pub(crate) use self::messages::{Messages, Waiting};
 pub use self::recovery::Silence;
+pub(crate) use self::relay::Relay;
 pub use self::ring::{RING_LANES, RING_SLOTS, RingError, RingWorker};
 pub use self::schedule::Schedule;
 pub use self::switch::SwitchWorker;
@@ -43,4 +49,14 @@ pub struct Traffic {
     pub retransmits: u64,
     /// Header-only questions to the switch.
     pub probes: u64,
+}
+
+impl std::ops::AddAssign for Traffic {
+    fn add_assign(&mut self, other: Self) {
+        self.packets_sent += other.packets_sent;
+        self.bytes_sent += other.bytes_sent;
+        self.packets_received += other.packets_received;
+        self.retransmits += other.retransmits;
+        self.probes += other.probes;
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! The ring plays the switch. Slot s starts at rank s mod n; each next rank merges its chunk in,
 //! and the last has the result, which travels on until all have it. So each link carries 2(n-1)/n
-//! of the tensor. A frame is a big-endian 32-bit length and a packet without its trailing zeros.
+//! of the tensor. A frame is a big-endian 32-bit length and a packet without its padding.
 
 use std::collections::VecDeque;
 
@@ -97,6 +97,11 @@ impl RingWorker {
             self.pass_on(slot, None, tensors);
         }
         self.mark();
+        &self.out[self.written..self.filled]
+    }
+
+    /// The bytes from [`RingWorker::poll_bytes`] that are not yet written.
+    pub(crate) fn unwritten(&self) -> &[u8] {
         &self.out[self.written..self.filled]
     }
 

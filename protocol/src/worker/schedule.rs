@@ -6,13 +6,14 @@
 //! that are in different calls always meet in a slot.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::Tensors;
 use super::layout::{Layout, Piece, Shape};
 use super::stream::Stream;
 use crate::call::Call;
 use crate::control::{Grant, Progress};
-use crate::wire::Header;
+use crate::wire::{Header, Kind};
 use crate::{Epoch, JobId, Rank, Round, Sender, SlotIndex};
 
 /// One slot in this many is a lead slot.
@@ -22,6 +23,22 @@ const LEAD_SHARE: usize = 16;
 const LOOKAHEAD_POOLS: usize = 3;
 /// While there are chunks to send, dealing more can wait for this many of them.
 const TAKES_A_DEAL: usize = 16;
+
+/// A slot's last result, which another rank may lack when the switch is lost.
+#[derive(Clone, Default)]
+struct LastResult {
+    check: u32,
+    lanes: Vec<u8>,
+    /// In place of the lanes: a call, and the bytes of its output. That call has another chunk in
+    /// the slot, so it cannot end before every rank has this result.
+    stored: Option<(u64, Range<usize>)>,
+}
+
+/// Where a slot's last result is.
+pub(super) enum Retained<'a> {
+    Lanes(Header, &'a [u8]),
+    InTensor,
+}
 
 /// A rank's unfinished calls and the slots that they use.
 pub struct Schedule {
@@ -39,6 +56,8 @@ pub struct Schedule {
     spoiled: Option<u64>,
     results: u64,
     takes: usize,
+    /// By slot, if the job can outlive its switch.
+    last_results: Vec<LastResult>,
 }
 
 impl Schedule {
@@ -57,6 +76,7 @@ impl Schedule {
             spoiled: None,
             results: 0,
             takes: 0,
+            last_results: Vec::new(),
         }
     }
 
@@ -66,6 +86,46 @@ impl Schedule {
         self.calls.push_back(Layout::new(number, call, self.shape));
         self.deal();
         number
+    }
+
+    /// The calls up to `finished` went another way. No call may be under way.
+    pub(crate) fn skip_to(&mut self, finished: u64) {
+        (self.finished, self.dealing) = (finished, finished + 1);
+    }
+
+    /// From now on, each slot's last result is kept for [`Schedule::retained`].
+    pub(crate) fn retain_results(&mut self) {
+        self.last_results = vec![LastResult::default(); self.lead.slots() + self.data.slots()];
+    }
+
+    /// How many results each slot has had.
+    pub(crate) fn rounds(&self) -> Vec<u32> {
+        self.lead.rounds().chain(self.data.rounds()).collect()
+    }
+
+    fn last_header(&self, slot: SlotIndex, check: u32) -> Header {
+        let rounds = self.lead.rounds().chain(self.data.rounds()).nth(slot.0.into()).unwrap_or(0);
+        let (job, epoch, round) = (self.job, self.epoch, self.first_round.plus(rounds).minus(1));
+        Header { kind: Kind::Result, job, epoch, sender: Sender(0), slot, round, check }
+    }
+
+    pub(super) fn retained(&self, slot: SlotIndex) -> Retained<'_> {
+        match self.last_results.get(usize::from(slot.0)) {
+            Some(LastResult { check, lanes, stored: None }) => {
+                Retained::Lanes(self.last_header(slot, *check), lanes)
+            }
+            _ => Retained::InTensor,
+        }
+    }
+
+    pub(super) fn retained_elements<'a>(
+        &self,
+        slot: SlotIndex,
+        tensors: &'a mut dyn Tensors,
+    ) -> Option<(Header, &'a [u8])> {
+        let last = self.last_results.get(usize::from(slot.0))?;
+        let (number, range) = last.stored.clone().filter(|it| it.0 > self.finished)?;
+        Some((self.last_header(slot, last.check), &tensors.get(number).output()[range]))
     }
 
     /// How far the calls have come.
@@ -170,14 +230,42 @@ impl Schedule {
         let (number, place) = (piece.call, self.place(piece.call));
         let layout = &mut self.calls[place];
         let lanes = lanes.get(..piece.bytes()).filter(|_| header.check == layout.check);
-        if let Some(lanes) = lanes {
-            layout.decode(piece, lanes, tensors.get(number));
+        let Some(lanes) = lanes else { return self.release(header.slot, number, false) };
+        layout.decode(piece, lanes, tensors.get(number));
+        if let Some(last) = self.last_results.get_mut(usize::from(header.slot.0)) {
+            // Most results need no copy, which would cost as much as decoding them.
+            let index = usize::from(header.slot.0).checked_sub(self.lead.slots());
+            let continues = index.is_some_and(|index| self.data.continues(index, number));
+            last.check = header.check;
+            last.stored = layout.stored_at(piece).filter(|_| continues).map(|range| (number, range));
+            if last.stored.is_none() {
+                lanes.clone_into(&mut last.lanes);
+            }
         }
-        let (stream, index) = match usize::from(header.slot.0).checked_sub(self.lead.slots()) {
+        self.release(header.slot, number, true);
+    }
+
+    /// [`Schedule::complete`] from another rank's [`Schedule::retained_elements`].
+    pub(super) fn complete_with_elements(
+        &mut self,
+        header: &Header,
+        elements: &[u8],
+        tensors: &mut dyn Tensors,
+    ) {
+        let Some((piece, _)) = in_flight(&self.lead, &self.data, header.slot) else { return };
+        let (number, place) = (piece.call, self.place(piece.call));
+        let layout = &mut self.calls[place];
+        let is_stored = header.check == layout.check && layout.store(piece, elements, tensors.get(number));
+        self.release(header.slot, number, is_stored);
+    }
+
+    /// Frees the slot of a chunk of call `number`, or spoils it if its result was not this call's.
+    fn release(&mut self, slot: SlotIndex, number: u64, is_stored: bool) {
+        let (stream, index) = match usize::from(slot.0).checked_sub(self.lead.slots()) {
             Some(index) => (&mut self.data, index),
-            None => (&mut self.lead, header.slot.0.into()),
+            None => (&mut self.lead, slot.0.into()),
         };
-        if lanes.is_none() {
+        if !is_stored {
             stream.spoil(index);
             self.spoiled = Some(self.spoiled.map_or(number, |known| known.min(number)));
             return;

@@ -84,6 +84,18 @@ impl Stream {
         }
     }
 
+    /// How many results each slot has had.
+    pub fn rounds(&self) -> impl Iterator<Item = u32> {
+        self.slots.iter().map(|slot| slot.rounds)
+    }
+
+    /// Whether the chunk after the one in a slot is known to be of call `number` too.
+    pub fn continues(&self, index: usize, number: u64) -> bool {
+        let next = self.slots[index].position + self.slots.len() as u64;
+        let span = self.spans.iter().rfind(|(first, _)| *first <= next);
+        next < self.end && span.is_some_and(|(_, span)| span.call == number)
+    }
+
     pub fn complete(&mut self, index: usize) {
         let step = self.slots.len() as u64;
         let slot = &mut self.slots[index];

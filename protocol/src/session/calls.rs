@@ -1,0 +1,361 @@
+//! A rank's collectives, and the path that each takes.
+//!
+//! All ranks must choose alike, so the path changes only at a call that all have agreed on:
+//!
+//! - **Off the switch.** Each rank tells the others the last call that it gave to the pool. The
+//!   calls up to the latest of those are finished by a [`Relay`], and the rest go direct.
+//! - **Back on it.** A rank that has been granted a pool offers it in a direct call, and starts no
+//!   other until that one ends. If all ranks offered it there, the next call uses it.
+
+use std::collections::VecDeque;
+
+use super::ring::Ring;
+use crate::call::Path;
+use crate::control::{Grant, Progress};
+use crate::failure::Failure;
+use crate::mesh::{Abandon, Head, Mesh};
+use crate::work::{Joint, Signature};
+use crate::worker::{Direct, DirectError, Relay, Schedule, SwitchWorker, Tensors, Traffic};
+use crate::{Epoch, Rank, Sender};
+
+/// A pool of slots on the switch.
+pub struct Lease {
+    worker: SwitchWorker,
+    epoch: Epoch,
+    /// The controller that granted it has been lost.
+    is_lost: bool,
+}
+
+/// What carries the chunks of the calls that do not go direct.
+pub enum Pool {
+    None,
+    Ring(Ring),
+    Switch(Lease),
+    /// The switch is given up. The relay starts once every rank has said so.
+    Abandoned(Lease, Option<Relay>),
+}
+
+/// A change of path, for the user to hear of.
+pub enum Change {
+    LeftSwitch,
+    JoinedSwitch,
+}
+
+pub struct Calls {
+    pub pool: Pool,
+    pub finished: u64,
+    pub changes: Vec<Change>,
+    /// The oldest unfinished call is known to differ from another rank's.
+    pub is_mismatched: bool,
+    rank: usize,
+    unfinished: VecDeque<Joint>,
+    /// How many of those have been given to a path. All have the same one.
+    under_way: usize,
+    are_direct: bool,
+    direct: Direct,
+    /// A pool that is not in use yet, and the call that offers it.
+    offer: Option<(Lease, Option<u64>)>,
+    next_offer: Option<Lease>,
+    /// By rank: what it said when it gave up the switch.
+    abandons: Vec<Option<Abandon>>,
+    relayed: VecDeque<(Head, Vec<u8>)>,
+    /// That of the pools that are no more.
+    past_traffic: Traffic,
+}
+
+impl Calls {
+    pub fn new(rank: usize, world: usize, window: usize) -> Self {
+        Self {
+            pool: Pool::None,
+            finished: 0,
+            changes: Vec::new(),
+            is_mismatched: false,
+            rank,
+            unfinished: VecDeque::new(),
+            under_way: 0,
+            are_direct: false,
+            direct: Direct::new(rank, world, window),
+            offer: None,
+            next_offer: None,
+            abandons: vec![None; world],
+            relayed: VecDeque::new(),
+            past_traffic: Traffic::default(),
+        }
+    }
+
+    /// Queues a collective, and returns its number.
+    pub fn push(&mut self, joint: Joint) -> u64 {
+        self.unfinished.push_back(joint);
+        self.started()
+    }
+
+    pub fn started(&self) -> u64 {
+        self.finished + self.unfinished.len() as u64
+    }
+
+    pub fn oldest(&self) -> Option<Signature> {
+        self.unfinished.front().map(Joint::signature)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let call = self.oldest().and_then(|it| it.call());
+        Progress { started: self.started(), finished: self.finished, call }
+    }
+
+    /// The path of calls that a switch could carry.
+    pub fn path(&self) -> Path {
+        match self.pool {
+            Pool::Switch(_) => Path::Switch,
+            Pool::Ring(_) => Path::Ring,
+            Pool::None | Pool::Abandoned(..) => Path::Direct,
+        }
+    }
+
+    /// Whether the oldest call needs the connections between ranks.
+    pub fn needs_mesh(&self) -> bool {
+        self.path() == Path::Direct || matches!(self.unfinished.front(), Some(Joint::Exchange(_)))
+    }
+
+    /// Whether the oldest call may finish though a rank has vanished. That rank may have finished it
+    /// and simply exited, and then all that it owed is on its way.
+    pub fn may_outlive_a_rank(&mut self, mesh: &Mesh) -> bool {
+        let number = self.finished + 1;
+        match &self.pool {
+            _ if self.under_way == 0 => false,
+            _ if self.are_direct => !self.needs_lost_rank(mesh),
+            Pool::Abandoned(_, None) => false,
+            _ => self.schedule().is_some_and(|it| it.is_sent(number)),
+        }
+    }
+
+    /// Whether the oldest call waits on a rank that the mesh has lost.
+    pub fn needs_lost_rank(&self, mesh: &Mesh) -> bool {
+        let is_needed = |rank| self.under_way == 0 || !self.are_direct || self.direct.needs(rank);
+        self.needs_mesh() && mesh.others().any(|it| mesh.peers[it].fault.is_some() && is_needed(it))
+    }
+
+    pub fn worker(&mut self) -> Option<&mut SwitchWorker> {
+        match &mut self.pool {
+            Pool::Switch(lease) => Some(&mut lease.worker),
+            _ => None,
+        }
+    }
+
+    pub fn ring(&mut self) -> Option<&mut Ring> {
+        match &mut self.pool {
+            Pool::Ring(ring) => Some(ring),
+            _ => None,
+        }
+    }
+
+    fn schedule(&mut self) -> Option<&mut Schedule> {
+        match &mut self.pool {
+            Pool::None => None,
+            Pool::Ring(ring) => Some(&mut ring.worker.schedule),
+            Pool::Switch(lease) | Pool::Abandoned(lease, _) => Some(&mut lease.worker.schedule),
+        }
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let mut traffic = self.past_traffic;
+        match &self.pool {
+            Pool::None => {}
+            Pool::Ring(ring) => traffic += ring.worker.traffic,
+            Pool::Switch(lease) | Pool::Abandoned(lease, _) => traffic += lease.worker.traffic,
+        }
+        traffic
+    }
+
+    /// A count that changes for as long as the pool's calls move.
+    pub fn moved(&self) -> u64 {
+        self.finished
+            + match &self.pool {
+                Pool::None => 0,
+                Pool::Ring(ring) => ring.moved,
+                Pool::Switch(lease) | Pool::Abandoned(lease, _) => lease.worker.schedule.results(),
+            }
+    }
+
+    /// Takes a pool: for the next call if it `is_first`, else once all ranks have it.
+    pub fn lease(&mut self, grant: &Grant, sender: Sender, retains_results: bool, is_first: bool) {
+        let mut worker = SwitchWorker::new(grant, sender, Rank(self.rank as u16), self.abandons.len());
+        if retains_results {
+            worker.schedule.retain_results();
+        }
+        let lease = Lease { worker, epoch: grant.epoch, is_lost: false };
+        match &self.offer {
+            _ if is_first => self.pool = Pool::Switch(lease),
+            // The others may yet take up the older offer, so this one waits behind it.
+            Some((_, Some(_))) => self.next_offer = Some(lease),
+            _ => self.offer = Some((lease, None)),
+        }
+    }
+
+    /// The controller is lost, and with it every pool that it granted.
+    pub fn lose_leases(&mut self) {
+        self.next_offer = None;
+        self.offer.take_if(|(_, call)| call.is_none());
+        if let Some((lease, _)) = &mut self.offer {
+            lease.is_lost = true;
+        }
+        if let Pool::Switch(lease) = &mut self.pool {
+            lease.is_lost = true;
+        }
+    }
+
+    /// Gives up a lost pool, and takes the steps that need no tensor. Every rank must be reachable.
+    pub fn fail_over(&mut self, mesh: &mut Mesh) {
+        if matches!(&self.pool, Pool::Switch(lease) if lease.is_lost)
+            && let Pool::Switch(lease) = std::mem::replace(&mut self.pool, Pool::None)
+        {
+            let schedule = &lease.worker.schedule;
+            let (last_call, rounds) = (schedule.progress().started, schedule.rounds());
+            let abandon = Abandon { epoch: lease.epoch, last_call, rounds };
+            mesh.broadcast(&Head::Abandon(abandon.clone()));
+            self.abandons[self.rank] = Some(abandon);
+            self.pool = Pool::Abandoned(lease, None);
+        }
+        if let Pool::Abandoned(lease, relay @ None) = &mut self.pool {
+            let states = self.abandons.iter().map(|it| it.as_ref().filter(|it| it.epoch == lease.epoch));
+            if let Some(states) = states.collect::<Option<Vec<_>>>() {
+                *relay = Some(Relay::new(&lease.worker.schedule, &states, mesh));
+                self.changes.push(Change::LeftSwitch);
+                self.retire_relay();
+            }
+        }
+    }
+
+    fn retire_relay(&mut self) {
+        if matches!(&self.pool, Pool::Abandoned(_, Some(relay)) if relay.last_call <= self.finished) {
+            self.drop_pool();
+        }
+    }
+
+    fn drop_pool(&mut self) {
+        self.past_traffic = self.traffic();
+        self.pool = Pool::None;
+    }
+
+    pub fn receive(&mut self, from: usize, head: Head, payload: Vec<u8>) {
+        match head {
+            Head::Abandon(abandon) => self.abandons[from] = Some(abandon),
+            Head::Packet | Head::Elements => self.relayed.push_back((head, payload)),
+            _ => self.direct.receive(from, &head, payload),
+        }
+    }
+
+    /// Gives waiting calls to their path.
+    fn dispatch(&mut self, mesh: &mut Mesh) {
+        while let Some(joint) = self.unfinished.get(self.under_way) {
+            let number = self.finished + self.under_way as u64 + 1;
+            let pooled = match (joint, &self.pool) {
+                (_, Pool::Abandoned(_, None)) => return,
+                (_, Pool::Abandoned(_, Some(relay))) if number > relay.last_call => return,
+                (Joint::Exchange(_), _) | (_, Pool::None) => None,
+                (Joint::Call(call), _) => Some(*call),
+            };
+            if self.under_way > 0 && self.are_direct != pooled.is_none() {
+                return;
+            }
+            if let Some(call) = pooled {
+                let is_first = self.under_way == 0;
+                let schedule = self.schedule().expect("there is a pool");
+                if is_first {
+                    schedule.skip_to(number - 1);
+                }
+                schedule.start(call);
+            } else {
+                let is_offering = matches!(self.offer, Some((_, Some(_))));
+                if is_offering || self.direct.is_full() || !mesh.is_linked() {
+                    return;
+                }
+                let offer = self.offer.as_mut().filter(|_| matches!(self.pool, Pool::None));
+                let offer = offer.map(|(lease, call)| {
+                    *call = Some(number);
+                    lease.epoch
+                });
+                self.direct.start(number, joint, offer, mesh);
+            }
+            self.are_direct = pooled.is_none();
+            self.under_way += 1;
+        }
+    }
+
+    /// Moves the calls along as far as they can go.
+    pub fn advance(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), Failure> {
+        loop {
+            let before = self.finished;
+            self.dispatch(mesh);
+            match (self.under_way, self.are_direct) {
+                (0, _) => {}
+                (_, true) => self.advance_direct(mesh, tensors)?,
+                (_, false) => self.advance_pool(mesh, tensors)?,
+            }
+            self.retire_relay();
+            if self.finished == before {
+                return Ok(());
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        self.unfinished.pop_front();
+        (self.finished, self.under_way) = (self.finished + 1, self.under_way - 1);
+    }
+
+    fn advance_direct(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), Failure> {
+        match self.direct.advance(mesh, tensors) {
+            Ok(()) => {}
+            Err(DirectError::Mismatch) => self.is_mismatched = true,
+            Err(DirectError::Failed(failure)) => return Err(failure),
+        }
+        while let Some(agreed) = self.direct.pop_finished() {
+            self.finish();
+            let Some((lease, _)) = self.offer.take_if(|it| it.1 == Some(self.finished)) else {
+                continue;
+            };
+            self.offer = self.next_offer.take().map(|lease| (lease, None));
+            if agreed.is_some() {
+                self.pool = Pool::Switch(lease);
+                self.changes.push(Change::JoinedSwitch);
+            } else if !lease.is_lost {
+                self.offer = Some((lease, None));
+            }
+        }
+        Ok(())
+    }
+
+    fn advance_pool(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), Failure> {
+        let finished = match &mut self.pool {
+            Pool::None | Pool::Abandoned(_, None) => self.finished,
+            Pool::Switch(lease) => lease.worker.schedule.progress().finished,
+            Pool::Ring(ring) => {
+                ring.advance(tensors)?;
+                ring.worker.finished()
+            }
+            Pool::Abandoned(Lease { worker, .. }, Some(relay)) => {
+                relay.advance(&mut worker.schedule, &mut self.relayed, mesh, tensors);
+                if relay.is_written() { worker.schedule.progress().finished } else { self.finished }
+            }
+        };
+        while self.finished < finished {
+            self.finish();
+        }
+        let number = self.finished + 1;
+        let is_spoiled = |it: &mut Schedule| it.is_mismatched() && it.progress().finished + 1 == number;
+        self.is_mismatched |= self.under_way > 0
+            && (self.schedule().is_some_and(is_spoiled) || self.direct.is_begun_elsewhere(number));
+        Ok(())
+    }
+
+    /// Forgets every call, and so every tensor. A ring stays until the session closes, so that the next
+    /// rank hears why before it sees its connection end.
+    pub fn abort(&mut self) {
+        self.unfinished.clear();
+        self.under_way = 0;
+        (self.offer, self.next_offer) = (None, None);
+        if self.path() != Path::Ring {
+            self.drop_pool();
+        }
+    }
+}

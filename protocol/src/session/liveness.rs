@@ -1,0 +1,338 @@
+//! Who is alive, and what a loss means for the job.
+//!
+//! While the mesh is whole, ranks know each other's fate first hand, and the controller is only a
+//! source of slots: losing it is an *outage*, after which the job goes on and tries to join again.
+//! Otherwise the controller has the last word, and losing it stops the job.
+
+use std::time::Duration;
+
+use super::uplink::Stage;
+use super::{Breakage, Phase, Session, words};
+use crate::Rank;
+use crate::call::{Algorithm, Path};
+use crate::control::{Progress, Stop};
+use crate::failure::{ErrorKind, Failure};
+use crate::mesh::{Fault, Head, Loss};
+use crate::timer::Timer;
+
+/// How long a piece of news may lag behind the loss that it explains, and how long a call that a
+/// vanished rank may have finished can go without a result.
+pub const GRACE: Duration = Duration::from_secs(1);
+/// How long the controller may take to confirm that a rank which the mesh has lost is dead. Their
+/// heartbeats are not in step.
+pub const CONFIRMATION: Duration = Duration::from_millis(1500);
+/// Between attempts to join a lost controller again, and the longest that one may take to connect.
+pub const REJOIN_PAUSE: Duration = Duration::from_millis(250);
+const REJOIN_CONNECT: Duration = Duration::from_secs(1);
+/// How often a rank that is in a call reports, so that a late rank is known soon.
+const BUSY_BEAT: Duration = Duration::from_millis(250);
+
+/// A reason why calls cannot go on for ever.
+pub struct KnownStop {
+    /// The last call that can still finish. Unknown when a rank or a switch vanished.
+    pub last_call: Option<u64>,
+    pub failure: Failure,
+    pub at: Duration,
+    /// Something went wrong, as opposed to a rank coming to its end.
+    pub is_fault: bool,
+}
+
+/// The time since the controller was lost.
+struct Outage {
+    at: Duration,
+    /// `None` if rank 0 simply finished, and took the controller with it.
+    cause: Option<Failure>,
+    /// A controller has answered since.
+    is_answered: bool,
+}
+
+pub struct Liveness {
+    /// In the order that this rank learned of them.
+    pub stops: Vec<KnownStop>,
+    /// What became of the switch when it was last lost.
+    pub last_cause: Option<String>,
+    /// By rank: what it has said on shrinking.
+    pub proposals: Vec<Option<Head>>,
+    outage: Option<Outage>,
+    /// How many outages the job has had, which tells news of one from an echo.
+    outages: u64,
+    /// The controller's word that a rank has vanished, and when it came.
+    report: Option<(Failure, Duration)>,
+    /// A call's number, and who the controller says has not begun it.
+    late: Option<(u64, Vec<Rank>)>,
+    /// The calls begun that the other ranks were last told of, and when.
+    announced: (u64, Duration),
+    /// Packets from the switch so far, and when the last came.
+    packets: (u64, Duration),
+    has_warned: bool,
+}
+
+impl Liveness {
+    pub fn new(world: usize) -> Self {
+        Self {
+            stops: Vec::new(),
+            last_cause: None,
+            proposals: vec![None; world],
+            outage: None,
+            outages: 0,
+            report: None,
+            late: None,
+            announced: (0, Duration::ZERO),
+            packets: (0, Duration::ZERO),
+            has_warned: false,
+        }
+    }
+
+    pub fn end_outage(&mut self) {
+        self.outage = None;
+    }
+
+    /// That of a group which starts with no controller.
+    pub fn detached(world: usize, at: Duration) -> Self {
+        Self { outage: Some(Outage { at, cause: None, is_answered: true }), ..Self::new(world) }
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.outage.is_some()
+    }
+}
+
+impl Session {
+    fn can_fail_over(&self) -> bool {
+        self.mesh.is_whole() && self.settings.algorithm != Algorithm::Switch
+    }
+
+    pub(super) fn add_stop(&mut self, Stop { last_call, failure }: Stop, is_fault: bool) {
+        self.liveness.stops.push(KnownStop { last_call, failure: failure.printable(), at: self.now, is_fault });
+        // With a rank gone, the job can never be granted again.
+        if !matches!(self.uplink.stage, Stage::Admitted | Stage::Leaving) {
+            self.uplink.close(Stage::Off, &mut self.actions);
+        }
+    }
+
+    pub(super) fn hear_controller_stop(&mut self, stop: Stop) {
+        match stop.last_call {
+            Some(_) => self.add_stop(stop, false),
+            // That rank may only have lost its switch.
+            None => drop(self.liveness.report.get_or_insert((stop.failure, self.now))),
+        }
+    }
+
+    pub(super) fn hear_who_is_late(&mut self, number: u64, late: Vec<Rank>, notes: Vec<String>) {
+        // If the switch is the ranks' only way to each other, they can be heard again from now on.
+        if let Some(outage) = self.liveness.outage.as_mut().filter(|it| !it.is_answered) {
+            outage.is_answered = true;
+            self.mesh.forgive_silence(self.now);
+        }
+        match &mut self.phase {
+            Phase::Joining(joining) => joining.hear(late, notes),
+            _ => self.liveness.late = Some((number, late)),
+        }
+    }
+
+    /// Who has not begun call `number`.
+    pub(super) fn late_for(&self, number: u64) -> Vec<Rank> {
+        if self.liveness.is_detached() {
+            let late = self.mesh.others().filter(|&it| self.mesh.peers[it].began < number);
+            return late.map(|rank| Rank(rank as u16)).collect();
+        }
+        let late = self.liveness.late.as_ref().filter(|it| it.0 == number);
+        let own = Rank(self.settings.rank as u16);
+        late.into_iter().flat_map(|it| &it.1).copied().filter(|&it| it != own).collect()
+    }
+
+    /// Whether a loss that is not yet certain may be why nothing moves.
+    pub(super) fn suspects_a_loss(&self) -> bool {
+        let (wait, timeout) = (2 * self.heartbeat(), self.settings.heartbeat_timeout);
+        let outage = self.liveness.outage.as_ref().filter(|it| it.cause.is_some());
+        self.liveness.report.is_some()
+            || outage.is_some_and(|it| self.now < it.at + 2 * timeout)
+            || (self.uplink.stage == Stage::Admitted && self.now > self.uplink.heard + wait)
+            || (self.calls.needs_mesh() && self.mesh.has_silence(self.now, wait))
+    }
+
+    pub(super) fn hear_refusal(&mut self, failure: Failure) {
+        let is_loss = matches!(failure.kind, ErrorKind::SwitchLost | ErrorKind::RankLost);
+        if matches!(self.phase, Phase::Joining(_)) && (self.is_new() || !is_loss) {
+            self.uplink.close(Stage::Off, &mut self.actions);
+            self.break_with(Breakage::remote(failure));
+        } else if failure.kind == ErrorKind::Aborted {
+            self.uplink.close(Stage::Off, &mut self.actions);
+            self.add_stop(Stop { last_call: Some(0), failure }, true);
+        } else {
+            // A refusal to take the job back says nothing new about why it left.
+            let outage = self.liveness.outage.take();
+            self.lose_controller(Some(failure));
+            self.liveness.outage = outage.or(self.liveness.outage.take());
+        }
+    }
+
+    pub(super) fn lose_controller_to(&mut self, fate: &str) {
+        let name = self.terms.switch_name.as_deref();
+        let cause = self.settings.meeting.as_ref().map(|it| words::lost_controller(it, name, fate));
+        self.lose_controller(cause);
+    }
+
+    /// The connection to the controller has ended, with a `cause` if that was not expected.
+    pub(super) fn lose_controller(&mut self, cause: Option<Failure>) {
+        if self.uplink.stage == Stage::Leaving {
+            self.uplink.close(Stage::Off, &mut self.actions);
+        } else if self.is_new() {
+            self.lose_first_controller(cause);
+        } else {
+            let count = self.liveness.outages + 1;
+            self.mesh.broadcast(&Head::Detached { count, cause: cause.clone() });
+            self.detach(count, cause);
+        }
+    }
+
+    /// One rank's loss of the controller is all ranks', since a pool needs them all.
+    pub(super) fn hear_detached(&mut self, count: u64, cause: Option<Failure>) {
+        let is_news = count > self.liveness.outages;
+        match &self.liveness.outage {
+            Some(outage) if is_news => {
+                let outage = Outage { cause: outage.cause.clone().or(cause), ..*outage };
+                self.detach(count, None);
+                self.liveness.outage = Some(outage);
+            }
+            None if is_news => self.detach(count, cause),
+            _ => {}
+        }
+    }
+
+    fn detach(&mut self, count: u64, cause: Option<Failure>) {
+        let liveness = &mut self.liveness;
+        if let (None, Some(cause)) = (&liveness.outage, &cause) {
+            liveness.last_cause = Some(cause.clone().printable().message);
+        }
+        liveness.outage = Some(Outage { at: self.now, cause, is_answered: false });
+        (liveness.outages, liveness.report, liveness.late) = (count, None, None);
+        liveness.announced.0 = u64::MAX;
+        self.calls.lose_leases();
+        if self.uplink.stage != Stage::Leaving {
+            let is_working = matches!(self.phase, Phase::Joining(_) | Phase::Linking(_) | Phase::Running);
+            let returns = is_working && self.settings.has_switch() && liveness.stops.is_empty();
+            let stage = if returns { Stage::Resting(self.now + REJOIN_PAUSE) } else { Stage::Off };
+            self.uplink.close(stage, &mut self.actions);
+        }
+    }
+
+    pub(super) fn check_liveness(&mut self, timer: &mut Timer) {
+        self.check_controller(timer);
+        // A rank was last heard up to a heartbeat before the switch that carried its words died.
+        let is_cut_off = self.liveness.outage.as_ref().is_some_and(|it| {
+            !it.is_answered && it.cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost)
+        });
+        let extra = if is_cut_off { self.heartbeat() } else { Duration::ZERO };
+        self.mesh.handle_timeout(timer, self.settings.heartbeat_timeout, extra);
+        self.check_listener();
+        if self.can_fail_over() {
+            self.calls.fail_over(&mut self.mesh);
+        } else if !self.liveness.stops.iter().any(|it| it.last_call.is_none())
+            && let Some(failure) = self.fatal_loss(timer)
+        {
+            if let Some(Loss { rank, fault: Fault::Silent(_), .. }) = self.mesh.loss {
+                self.mesh.broadcast(&Head::Silent(Rank(rank as u16)));
+            }
+            self.add_stop(Stop { last_call: None, failure }, true);
+        }
+        self.report_changes();
+        self.release_leavers();
+    }
+
+    /// Keeps the connection to the controller going, or gives it up.
+    fn check_controller(&mut self, timer: &mut Timer) {
+        let progress = self.reported_progress();
+        let is_busy = progress.started > progress.finished || self.is_new();
+        let period = if is_busy { BUSY_BEAT.min(self.heartbeat()) } else { self.heartbeat() * 3 / 4 };
+        if let Some(worker) = self.calls.worker() {
+            let silence = worker.silence();
+            let packets = worker.traffic.packets_received + silence.counted + silence.missing;
+            if packets != self.liveness.packets.0 {
+                self.liveness.packets = (packets, self.now);
+            }
+        }
+        let timeout = self.settings.heartbeat_timeout;
+        match self.uplink.stage {
+            Stage::Connecting => {
+                let patience = if self.is_new() { timeout.min(self.settings.timeout) } else { REJOIN_CONNECT };
+                if timer.has_passed(self.uplink.heard, patience) {
+                    self.retry_controller("timed out");
+                }
+            }
+            Stage::Joining | Stage::Admitted => {
+                // Failing over is harmless, so it need not wait until the switch is certainly dead.
+                let is_spare = self.can_fail_over() && self.settings.has_switch();
+                // Packets from the switch show that it lives, even if its heartbeats are held up.
+                if timer.has_passed(self.uplink.heard, if is_spare { timeout / 2 } else { timeout })
+                    && timer.has_passed(self.liveness.packets.1, GRACE)
+                {
+                    let silent = if is_spare { "has been silent".into() } else { words::silent_for(timeout) };
+                    self.lose_controller_to(&format!("{silent}: it is dead or stopped, or a link is down"));
+                }
+            }
+            _ => {}
+        }
+        self.uplink.handle_timeout(timer, period, || progress, &mut self.actions);
+        let announced = &mut self.liveness.announced;
+        if self.liveness.outage.is_some() && announced.0 != progress.started && timer.is_due(&mut announced.1, BUSY_BEAT) {
+            announced.0 = progress.started;
+            self.mesh.broadcast(&Head::Began(progress.started));
+        }
+    }
+
+    /// A rank whose thread is held up inside a call is only late, and says so.
+    fn reported_progress(&self) -> Progress {
+        let progress = self.calls.progress();
+        match self.stalls.is_held_up(self.now) {
+            true => Progress { started: progress.finished, call: None, ..progress },
+            false => progress,
+        }
+    }
+
+    /// For a job that cannot fail over: the loss that stops it, if there is one.
+    fn fatal_loss(&mut self, timer: &mut Timer) -> Option<Failure> {
+        let (timeout, beat) = (self.settings.heartbeat_timeout, self.heartbeat());
+        let (cause, at) = match (&self.liveness.outage, &self.liveness.report) {
+            (Some(outage), _) => (outage.cause.clone(), outage.at),
+            (None, Some((failure, at))) => (Some(failure.clone()), *at),
+            (None, None) => {
+                self.warn_of_no_failover(timer);
+                return None;
+            }
+        };
+        let with_advice = |Failure { kind, message }, rest: &str| match kind {
+            ErrorKind::SwitchLost => Failure::new(kind, format!("{message}{rest}; restart it, then the job")),
+            _ => Failure::new(kind, message),
+        };
+        let Some(loss) = &self.mesh.loss else {
+            // The last connections may be about to come up.
+            let may_mend = self.mesh.exists() && self.settings.algorithm != Algorithm::Switch;
+            return cause.filter(|_| !may_mend || timer.has_passed(at, GRACE)).map(|it| with_advice(it, ""));
+        };
+        let is_switch = cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost);
+        Some(match (cause, &loss.fault) {
+            (Some(cause), Fault::Silent(heard)) if is_switch && *heard <= at + beat => {
+                let rest = format!(", and rank {} cannot be reached without it", loss.rank);
+                with_advice(cause, &rest)
+            }
+            (Some(cause), Fault::Unreachable(_)) => with_advice(cause, ""),
+            // The job had been going on without that connection.
+            (Some(cause), _) if loss.at + CONFIRMATION < at => with_advice(cause, ""),
+            _ => words::lost_rank(&self.mesh, loss, timeout),
+        })
+    }
+
+    fn warn_of_no_failover(&mut self, timer: &mut Timer) {
+        if let Some(loss) = &self.mesh.loss
+            && !self.liveness.has_warned
+            && self.liveness.stops.is_empty()
+            && (self.calls.path(), self.settings.algorithm) == (Path::Switch, Algorithm::Auto)
+            && timer.has_passed(loss.at, CONFIRMATION)
+        {
+            self.liveness.has_warned = true;
+            let symptom = words::lost_connection(&self.mesh, loss);
+            self.actions.warn(format!("the job stays on the switch, and has no failover: {symptom}"));
+        }
+    }
+}
