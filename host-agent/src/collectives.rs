@@ -1,9 +1,14 @@
 //! The collectives for elements whose type is known at compile time.
 
-use crate::element::{InPlace, Pair};
-use crate::{DataType, Element, Group, Handle, Operation, Reduction, Result};
+use switchsum_protocol::call::{DataType, Reduction};
 
-/// Blocking calls. They run on the calling thread, after any calls still in the background.
+use crate::element::{Element, InPlace, Pair};
+use crate::error::Result;
+use crate::group::{Group, Request};
+use crate::handle::Handle;
+use crate::operation::Operation;
+
+/// Blocking calls. They run on the calling thread, after any collectives still in the background.
 impl Group {
     /// Replaces `data` on every rank with the reduction of all ranks' `data`.
     pub fn all_reduce<T: Element>(
@@ -67,12 +72,12 @@ impl Group {
     where
         B: AsMut<[T]> + Send + 'static,
     {
-        self.submit(operation, T::TYPE, InPlace::new(data), |it| it.0)
+        self.submit(operation, T::TYPE, InPlace::new(data), |it, _| it.0)
     }
 
-    fn pair_async<T: Element, I, O>(
+    pub(crate) fn pair_async<T: Element, I, O>(
         &mut self,
-        operation: Operation,
+        request: impl Request,
         input: I,
         output: O,
     ) -> Handle<(I, O)>
@@ -80,7 +85,7 @@ impl Group {
         I: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
-        self.submit(operation, T::TYPE, Pair::new(input, output), |it| (it.0, it.1))
+        self.submit(request, T::TYPE, Pair::new(input, output), |it, _| (it.0, it.1))
     }
 
     /// Starts [`Group::all_reduce`].
@@ -141,6 +146,6 @@ impl Group {
 
     /// Starts [`Group::barrier`].
     pub fn barrier_async(&mut self) -> Handle<()> {
-        self.submit(Operation::Barrier, DataType::U8, InPlace::new([0u8; 0]), drop)
+        self.submit(Operation::Barrier, DataType::U8, InPlace::new([0u8; 0]), |_, _| ())
     }
 }

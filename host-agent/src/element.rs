@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use half::{bf16, f16};
+use switchsum_protocol::call::DataType;
+use switchsum_protocol::worker::Tensor;
 use zerocopy::{Immutable, IntoBytes};
-
-use crate::{DataType, Tensor};
 
 mod sealed {
     pub trait Bytes: Sized {

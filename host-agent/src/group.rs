@@ -1,74 +1,62 @@
 //! A rank's membership of a job.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use switchsum_protocol::failure::Failure;
-use switchsum_protocol::worker::Tensors;
+use switchsum_protocol::call::DataType;
+use switchsum_protocol::failure::{ErrorKind, Failure};
+use switchsum_protocol::work::Work;
+use switchsum_protocol::worker::Tensor;
 
-use crate::background::{Background, Queued};
-use crate::transport::DropCounter;
-use crate::{Algorithm, Config, DataType, Error, ErrorKind, Handle, Operation, Result, Tensor};
-
-const PANICKED: &str = "it panicked";
-
-/// What a job was granted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Info {
-    /// The job's name.
-    pub job: String,
-    /// [`Algorithm::Switch`] or [`Algorithm::Ring`].
-    pub algorithm: Algorithm,
-    /// Slots in the pool.
-    pub slots: usize,
-    /// Lanes in a chunk.
-    pub lanes: usize,
-    /// Why the job is on the ring, unless it asked for that.
-    pub fallback: Option<String>,
-    /// Whether the kernel takes this rank's packets for the switch in batches.
-    pub offload: bool,
-}
-
-/// What a rank has done, as of its last finished call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Calls finished.
-    pub calls: u64,
-    /// Packets with a chunk that were sent, retransmits included.
-    pub packets_sent: u64,
-    /// Their bytes, without the headers of UDP or TCP.
-    pub bytes_sent: u64,
-    /// Packets with a chunk that were received.
-    pub packets_received: u64,
-    /// Chunks sent again because the switch had not seen them.
-    pub retransmits: u64,
-    /// Header-only questions to the switch.
-    pub probes: u64,
-    /// Datagrams that the kernel dropped because this rank's socket was full. Linux only.
-    pub kernel_drops: u64,
-}
+use crate::agent::Agent;
+use crate::config::Config;
+use crate::driver::{Driver, PANICKED};
+use crate::error::{Error, Result};
+use crate::handle::Handle;
+use crate::info::{Info, Stats};
+use crate::keeper::{Aborter, SharedAgent};
+use crate::operation::Operation;
+use crate::streams::Descriptors;
+use crate::sync::lock;
+use crate::task::{Label, Lent, Outcome, Task};
+use crate::transfer::Transfer;
+use crate::udp::DropCounter;
 
 /// One rank's end of a job.
 ///
-/// All ranks must make the same calls in the same order. After any error the group is broken: the
-/// call's buffers hold unspecified values, the library no longer touches them, the other ranks are
-/// told, and every later call fails. Dropping a group finishes its background calls, then leaves.
+/// All ranks must make the same collectives in the same order. After any error the group is broken:
+/// the call's buffers hold unspecified values, the library no longer touches them, the other ranks
+/// are told, and every later call fails. [`Group::shrink`] gives the survivors a new one. Dropping a
+/// group finishes its background calls, then leaves.
 pub struct Group {
-    config: Config,
     info: Info,
-    background: Arc<Background>,
+    driver: Arc<Driver>,
     drops: DropCounter,
-    calls: u64,
+    descriptors: Descriptors,
+    collectives: u64,
+    /// Its session belongs to the group that [`Group::shrink`] gave.
+    is_replaced: bool,
 }
 
-struct OneCall<'a>(&'a mut dyn Tensor);
+/// An [`Operation`] or a [`Transfer`].
+pub(crate) trait Request {
+    /// Its name, whether it is a collective, and what it comes to.
+    fn work(self, data_type: DataType, tensor: &mut dyn Tensor, place: (usize, usize)) -> (&'static str, bool, Result<Work, Failure>);
+}
 
-impl Tensors for OneCall<'_> {
-    fn get(&mut self, _: u64) -> &mut dyn Tensor {
-        self.0
+impl Request for Operation {
+    fn work(self, data_type: DataType, tensor: &mut dyn Tensor, (_, world): (usize, usize)) -> (&'static str, bool, Result<Work, Failure>) {
+        (self.collective().name(), true, self.describe(data_type, tensor, world).map(Work::Call))
     }
+}
+
+impl Request for Transfer {
+    fn work(self, data_type: DataType, tensor: &mut dyn Tensor, place: (usize, usize)) -> (&'static str, bool, Result<Work, Failure>) {
+        (self.name(), self.is_collective(), self.describe(data_type, tensor, place))
+    }
+}
+
+fn replaced() -> Failure {
+    Failure::new(ErrorKind::Aborted, "the group has shrunk; use the group that shrink returned")
 }
 
 impl Group {
@@ -80,117 +68,176 @@ impl Group {
     /// Joins a job, and returns when all its ranks have.
     pub fn join(config: Config) -> Result<Self> {
         config.validate()?;
-        let (engine, info) = crate::join::join(&config).map_err(|failure| {
-            Error::during(
-                format_args!("rank {} cannot join job {:?}", config.rank, config.job),
-                &failure,
-            )
-        })?;
-        if let Some(reason) = &info.fallback {
-            config.warn(format_args!("using the ring, because {reason}"));
+        let explain = |failure: Failure| {
+            Error::during(format_args!("rank {} cannot join job {:?}", config.rank, config.job), &failure)
+        };
+        if let Some(warning) = config.unnamed_warning().filter(|_| config.switch.is_some() && config.world_size > 1) {
+            config.warn(format_args!("{warning}"));
         }
-        let drops = engine.drop_counter();
-        let background = Arc::new(Background::new(engine, config.clone()));
-        Ok(Self { config, info, background, drops, calls: 0 })
+        let agent = Agent::new(&config).and_then(SharedAgent::spawn).map_err(explain)?;
+        // From here on, dropping the group closes the agent.
+        let mut group = Self::of(config.clone(), agent.clone());
+        group.driver.settle().map_err(|failure| explain(agent.lock().explain_join(failure)))?;
+        group.describe(&agent.lock());
+        Ok(group)
+    }
+
+    fn of(config: Config, agent: Arc<SharedAgent>) -> Self {
+        let (drops, descriptors) = Default::default();
+        let info = Info::of(&agent.lock());
+        let driver = Driver::new(config, agent);
+        Self { info, driver, drops, descriptors, collectives: 0, is_replaced: false }
+    }
+
+    fn describe(&mut self, agent: &Agent) {
+        self.info = Info::of(agent);
+        self.drops = agent.udp.as_ref().map(|it| it.drop_counter()).unwrap_or_default();
+        self.descriptors = agent.streams.descriptors.clone();
+        lock(&self.driver.snapshot).path = self.info.path;
     }
 
     /// This rank, from 0.
     pub fn rank(&self) -> usize {
-        self.config.rank
+        self.driver.config.rank
     }
 
     /// Ranks in the job.
     pub fn world_size(&self) -> usize {
-        self.config.world_size
+        self.driver.config.world_size
     }
 
-    /// What the job was granted.
+    /// What the job was granted, as of its last blocking call or [`Group::refresh_info`].
     pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// [`Group::info`] as of the last call that ended, in the background too.
+    pub fn refresh_info(&mut self) -> &Info {
+        if lock(&self.driver.snapshot).path != self.info.path && !self.is_replaced {
+            let agent = self.driver.agent.clone();
+            agent.waker.wake();
+            self.describe(&agent.lock());
+        }
         &self.info
     }
 
     /// What this rank has done.
     pub fn stats(&self) -> Stats {
-        let (progress, traffic) = self.background.board.published();
-        Stats {
-            calls: progress.finished,
-            packets_sent: traffic.packets_sent,
-            bytes_sent: traffic.bytes_sent,
-            packets_received: traffic.packets_received,
-            retransmits: traffic.retransmits,
-            probes: traffic.probes,
-            kernel_drops: self.drops.read(),
+        let snapshot = *lock(&self.driver.snapshot);
+        Stats::of(snapshot.finished, snapshot.traffic, self.drops.read())
+    }
+
+    fn task(&mut self, request: impl Request, data_type: DataType, tensor: &mut dyn Tensor) -> Task {
+        let (name, is_collective, work) = request.work(data_type, tensor, (self.rank(), self.world_size()));
+        self.collectives += u64::from(is_collective);
+        Task::new(Label(name, is_collective.then_some(self.collectives)), work, tensor)
+    }
+
+    fn run(&mut self, request: impl Request, data_type: DataType, tensor: &mut dyn Tensor) -> Outcome {
+        let task = self.task(request, data_type, tensor);
+        if self.is_replaced {
+            return Err(self.driver.explain(task.label, &replaced()));
         }
-    }
-
-    /// Any collective, on elements whose type is known only at run time.
-    pub fn call(
-        &mut self,
-        operation: Operation,
-        data_type: DataType,
-        tensor: &mut dyn Tensor,
-    ) -> Result<()> {
-        self.calls += 1;
-        let call = operation.describe(data_type, tensor, self.world_size());
-        self.background.drain();
-        let mut engine = self.background.engine();
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            engine.start(call)?;
-            while engine.finished() < self.calls {
-                engine.step(&mut OneCall(tensor), true)?;
-            }
-            Ok(())
-        }));
-        // A hook may panic. The call must not live on, to be finished with the next call's buffer.
-        let outcome = outcome.unwrap_or_else(|panic| {
-            engine.give_up(Failure::new(ErrorKind::Aborted, PANICKED));
-            resume_unwind(panic)
-        });
-        outcome.map_err(|failure| self.background.explain(operation, self.calls, &failure))
-    }
-
-    /// Starts [`Group::call`] in the background. The handle gives the tensor back.
-    pub fn call_async<T>(
-        &mut self,
-        operation: Operation,
-        data_type: DataType,
-        tensor: T,
-    ) -> Handle<T>
-    where
-        T: Tensor + Send + 'static,
-    {
-        self.submit(operation, data_type, tensor, |tensor| tensor)
+        let outcome = self.driver.call(task, tensor)?;
+        self.refresh_info();
+        Ok(outcome)
     }
 
     pub(crate) fn submit<T, B>(
         &mut self,
-        operation: Operation,
+        request: impl Request,
         data_type: DataType,
-        mut tensor: T,
-        unwrap: fn(T) -> B,
+        tensor: T,
+        unwrap: fn(T, Option<usize>) -> B,
     ) -> Handle<B>
     where
         T: Tensor + Send + 'static,
         B: Send + 'static,
     {
-        self.calls += 1;
-        let call = operation.describe(data_type, &mut tensor, self.world_size());
-        let (handle, loan) = Handle::lend(tensor, unwrap, &self.background);
-        self.background.push(Queued { operation, number: self.calls, call, loan });
+        let (handle, mut loan) = Handle::lend(tensor, unwrap, &self.driver);
+        let task = self.task(request, data_type, loan.tensor());
+        match self.is_replaced {
+            true => loan.give_back(Err(self.driver.explain(task.label, &replaced()))),
+            false => self.driver.push(Lent { task, loan }),
+        }
         handle
+    }
+
+    /// Any collective that a switch can carry, on elements whose type is known only at run time.
+    pub fn call(&mut self, operation: Operation, data_type: DataType, tensor: &mut dyn Tensor) -> Result<()> {
+        self.run(operation, data_type, tensor).map(drop)
+    }
+
+    /// Starts [`Group::call`] in the background. The handle gives the tensor back.
+    pub fn call_async<T>(&mut self, operation: Operation, data_type: DataType, tensor: T) -> Handle<T>
+    where
+        T: Tensor + Send + 'static,
+    {
+        self.submit(operation, data_type, tensor, |tensor, _| tensor)
+    }
+
+    /// Any call that goes from rank to rank, on elements whose type is known only at run time. For a
+    /// message, it returns the rank at the other end.
+    pub fn transfer(&mut self, transfer: Transfer, data_type: DataType, tensor: &mut dyn Tensor) -> Result<Option<usize>> {
+        self.run(transfer, data_type, tensor)
+    }
+
+    /// Starts [`Group::transfer`] in the background. The handle also gives the tensor back.
+    pub fn transfer_async<T>(&mut self, transfer: Transfer, data_type: DataType, tensor: T) -> Handle<(T, Option<usize>)>
+    where
+        T: Tensor + Send + 'static,
+    {
+        self.submit(transfer, data_type, tensor, |tensor, peer| (tensor, peer))
     }
 
     /// Ends the job on every rank, with an error that names this rank and `reason`. Use it when
     /// this rank meets an error of its own, so that the others need not guess. Calls still in the
     /// background fail.
     pub fn abort(&mut self, reason: &str) {
-        self.background.cancel(Failure::new(ErrorKind::Aborted, reason));
+        if !self.is_replaced {
+            self.driver.cancel(Failure::new(ErrorKind::Aborted, reason));
+        }
+    }
+
+    /// A way to abort this group, and any that it shrinks to, while a call has it.
+    pub fn aborter(&self) -> Aborter {
+        Aborter(self.driver.agent.clone())
+    }
+
+    /// The connections of this group, and of any that it shrinks to, for a program that forks.
+    pub fn descriptors(&self) -> Descriptors {
+        self.descriptors.clone()
+    }
+
+    /// After a rank has died, gives the others a new group, numbered in their old order. Every rank
+    /// that lives must call it, or close its group. This group takes no more calls.
+    ///
+    /// Survivors may differ on whether the last call finished, so broadcast the program's state next.
+    ///
+    /// # Errors
+    ///
+    /// If this rank is not among more than half of the old ranks, or among exactly half that the
+    /// controller admits. So a partition never gives two groups.
+    pub fn shrink(&mut self) -> Result<Self> {
+        let driver = self.driver.clone();
+        let explain = |failure: Failure| driver.explain(Label("shrink", None), &failure);
+        if self.is_replaced {
+            return Err(explain(replaced()));
+        }
+        driver.shrink().map_err(explain)?;
+        self.is_replaced = true;
+        let mut config = driver.config.clone();
+        let settings = driver.agent.lock().session.settings().clone();
+        (config.rank, config.world_size) = (settings.rank, settings.world_size);
+        let mut group = Self::of(config, driver.agent.clone());
+        group.describe(&driver.agent.lock());
+        Ok(group)
     }
 }
 
 impl std::fmt::Debug for Group {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Group").field("config", &self.config).field("info", &self.info).finish()
+        f.debug_struct("Group").field("config", &self.driver.config).field("info", &self.info).finish()
     }
 }
 
@@ -199,6 +246,8 @@ impl Drop for Group {
         if std::thread::panicking() {
             self.abort(PANICKED);
         }
-        self.background.close();
+        if !self.is_replaced {
+            self.driver.close();
+        }
     }
 }

@@ -5,9 +5,12 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::background::{Background, lock};
-use crate::watch::{TICK, interrupted};
-use crate::{Result, Tensor};
+use switchsum_protocol::worker::Tensor;
+
+use crate::driver::{Driver, interrupted};
+use crate::error::Result;
+use crate::sync::{TICK, lock};
+use crate::task::{Loan, Outcome};
 
 /// A call in the background. Wait on it or await it to get its buffers back.
 ///
@@ -15,7 +18,7 @@ use crate::{Result, Tensor};
 #[must_use = "the buffers and any error come back only through the handle"]
 pub struct Handle<B> {
     mailbox: Arc<Mailbox<B>>,
-    background: Arc<Background>,
+    driver: Arc<Driver>,
 }
 
 struct Mailbox<B> {
@@ -28,26 +31,19 @@ struct State<B> {
     waker: Option<Waker>,
 }
 
-/// A tensor on loan to the background thread.
-pub(crate) trait Loan: Send {
-    fn tensor(&mut self) -> &mut dyn Tensor;
-    fn give_back(self: Box<Self>, outcome: Result<()>);
-}
-
-struct Lent<T, B> {
+struct Borrowed<T, B> {
     tensor: T,
-    unwrap: fn(T) -> B,
+    unwrap: fn(T, Option<usize>) -> B,
     mailbox: Arc<Mailbox<B>>,
 }
 
-impl<T: Tensor + Send, B: Send> Loan for Lent<T, B> {
+impl<T: Tensor + Send, B: Send> Loan for Borrowed<T, B> {
     fn tensor(&mut self) -> &mut dyn Tensor {
         &mut self.tensor
     }
 
-    fn give_back(self: Box<Self>, outcome: Result<()>) {
-        let buffers = (self.unwrap)(self.tensor);
-        let outcome = outcome.map(|()| buffers);
+    fn give_back(self: Box<Self>, outcome: Outcome) {
+        let outcome = outcome.map(|peer| (self.unwrap)(self.tensor, peer));
         let waker = {
             let mut state = lock(&self.mailbox.state);
             state.outcome = Some(outcome);
@@ -61,13 +57,13 @@ impl<T: Tensor + Send, B: Send> Loan for Lent<T, B> {
 impl<B: Send + 'static> Handle<B> {
     pub(crate) fn lend<T: Tensor + Send + 'static>(
         tensor: T,
-        unwrap: fn(T) -> B,
-        background: &Arc<Background>,
+        unwrap: fn(T, Option<usize>) -> B,
+        driver: &Arc<Driver>,
     ) -> (Self, Box<dyn Loan>) {
         let state = Mutex::new(State { outcome: None, waker: None });
         let mailbox = Arc::new(Mailbox { state, delivered: Condvar::new() });
-        let loan = Box::new(Lent { tensor, unwrap, mailbox: mailbox.clone() });
-        (Self { mailbox, background: background.clone() }, loan)
+        let loan = Box::new(Borrowed { tensor, unwrap, mailbox: mailbox.clone() });
+        (Self { mailbox, driver: driver.clone() }, loan)
     }
 }
 
@@ -91,8 +87,8 @@ impl<B> Handle<B> {
             if let Some(outcome) = lock(&self.mailbox.state).outcome.take() {
                 return outcome;
             }
-            if !self.wait_for(TICK) && self.background.config.is_interrupted() {
-                self.background.cancel(interrupted());
+            if !self.wait_for(TICK) && self.driver.config.is_interrupted() {
+                self.driver.cancel(interrupted());
             }
         }
     }

@@ -17,33 +17,41 @@
 //! ```
 
 pub mod admin;
-mod background;
+mod agent;
 mod collectives;
+mod driver;
+mod exchanges;
+mod info;
+mod keeper;
+mod streams;
+mod sync;
+mod task;
+mod transfer;
+mod udp;
 mod config;
-mod control;
 mod element;
-mod engine;
 mod error;
 mod group;
 mod handle;
-mod join;
 mod operation;
 mod rendezvous;
 #[doc(hidden)]
 pub mod server;
 mod socket;
-mod transport;
-mod watch;
 
 pub use half::{bf16, f16};
-pub use switchsum_protocol::call::{Algorithm, Collective, DataType, Op, Reduction, UnknownName};
+pub use switchsum_protocol::call::{Algorithm, Collective, DataType, Op, Path, Reduction, UnknownName};
 pub use switchsum_protocol::failure::ErrorKind;
 pub use switchsum_protocol::worker::Tensor;
 
 pub use self::config::{Address, Config, InterruptHook, NoticeHook};
 pub use self::element::Element;
 pub use self::error::{Error, Result};
-pub use self::group::{Group, Info, Stats};
+pub use self::group::Group;
+pub use self::info::{Info, Stats};
+pub use self::keeper::Aborter;
+pub use self::streams::Descriptors;
+pub use self::transfer::Transfer;
 pub use self::handle::Handle;
 pub use self::operation::Operation;
 pub use self::rendezvous::Rendezvous;

@@ -1,10 +1,9 @@
 //! A collective with its arguments, and the checks that turn it into a call.
 
 use switchsum_protocol::Rank;
-use switchsum_protocol::call::{Call, Collective};
-use switchsum_protocol::failure::Failure;
-
-use crate::{DataType, ErrorKind, Op, Reduction, Tensor};
+use switchsum_protocol::call::{Call, Collective, DataType, Op, Reduction};
+use switchsum_protocol::failure::{ErrorKind, Failure};
+use switchsum_protocol::worker::Tensor;
 
 /// A collective and its arguments, for [`crate::Group::call`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,14 +42,7 @@ impl Operation {
         tensor: &mut dyn Tensor,
         world: usize,
     ) -> Result<Call, Failure> {
-        let invalid = |message: String| Err(Failure::new(ErrorKind::Argument, message));
-        let (input, output, size) = (tensor.input().len(), tensor.output().len(), data_type.size());
-        if let Some(bytes) = [input, output].into_iter().find(|it| !it.is_multiple_of(size)) {
-            return invalid(format!(
-                "{bytes} bytes are not a whole number of {data_type} elements"
-            ));
-        }
-        let (input, output) = (input / size, output / size);
+        let (input, output) = count_elements(data_type, tensor)?;
         let (rule, holds) = match self {
             Self::Barrier => return Ok(Call::new(Collective::Barrier, DataType::U8, 0)),
             Self::ReduceScatter(_) => {
@@ -76,11 +68,28 @@ impl Operation {
             call = call.reducing(it);
         }
         if let Self::Reduce(_, root) | Self::Broadcast(root) = self {
-            if root >= world {
-                return invalid(format!("the root is {root}, and must be from 0 to {}", world - 1));
-            }
-            call.root = Some(Rank(root as u16));
+            call.root = Some(checked_rank("the root", root, world)?);
         }
         Ok(call)
+    }
+}
+
+pub fn invalid<T>(message: String) -> Result<T, Failure> {
+    Err(Failure::new(ErrorKind::Argument, message))
+}
+
+/// The elements in a tensor's input and in its output.
+pub fn count_elements(data_type: DataType, tensor: &mut dyn Tensor) -> Result<(usize, usize), Failure> {
+    let (input, output, size) = (tensor.input().len(), tensor.output().len(), data_type.size());
+    match [input, output].into_iter().find(|it| !it.is_multiple_of(size)) {
+        Some(bytes) => invalid(format!("{bytes} bytes are not a whole number of {data_type} elements")),
+        None => Ok((input / size, output / size)),
+    }
+}
+
+pub fn checked_rank(role: &str, rank: usize, world: usize) -> Result<Rank, Failure> {
+    match rank < world {
+        true => Ok(Rank(rank as u16)),
+        false => invalid(format!("{role} is {rank}, and must be from 0 to {}", world - 1)),
     }
 }

@@ -1,14 +1,15 @@
-//! Addresses, connecting and waiting: the little that every socket here needs.
+//! Opening, connecting and waiting: the little that every socket of a rank needs.
 
-use std::io;
-use std::net::{SocketAddr, SocketAddrV4, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
+use std::ops::RangeInclusive;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::config::{Config, Interface};
-use crate::watch::TICK;
+use crate::config::Interface;
 
 pub fn ipv4(address: SocketAddr) -> io::Result<SocketAddrV4> {
     match address {
@@ -28,71 +29,111 @@ pub fn open(kind: Type, interface: Option<&Interface>) -> io::Result<Socket> {
     Ok(socket)
 }
 
-pub fn listen(address: SocketAddrV4) -> io::Result<std::net::TcpListener> {
-    let socket = open(Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    socket.bind(&address.into())?;
-    // All ranks of a large job may connect at once.
-    socket.listen(1024)?;
-    Ok(socket.into())
+/// Listens at `ip`, on the first of `ports` that is free, or else on any.
+pub fn listen(ip: Ipv4Addr, ports: Option<RangeInclusive<u16>>) -> io::Result<TcpListener> {
+    let at = |port| {
+        let socket = open(Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&SocketAddrV4::new(ip, port).into())?;
+        // All ranks of a large job may connect at once.
+        socket.listen(1024)?;
+        Ok(socket.into())
+    };
+    let Some(ports) = ports else { return at(0) };
+    let is_taken = |it: &io::Result<_>| it.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
+    ports.clone().map(at).find(|it| !is_taken(it)).unwrap_or_else(|| {
+        let (low, high) = ports.into_inner();
+        Err(io::Error::other(format!(
+            "ports {low} to {high} are all taken; SWITCHSUM_PORTS needs one for each rank of a host"
+        )))
+    })
 }
 
-/// A connection and its ends. The kernel forgets those if the peer resets it, as a rendezvous that
-/// is closing may do at any moment.
-pub struct Connected {
-    pub stream: TcpStream,
-    pub local: SocketAddrV4,
-    pub peer: SocketAddrV4,
-}
-
-/// Connects, asking `go_on` at every tick. Gives `None` if that says no.
-pub fn connect(
-    address: SocketAddrV4,
-    config: &Config,
-    mut go_on: impl FnMut() -> bool,
-) -> io::Result<Option<Connected>> {
-    let interface = config.interface().map_err(io::Error::other)?;
-    let socket = open(Type::STREAM, interface.as_ref())?;
+/// Starts to connect. The stream becomes writable when that has an outcome.
+pub fn connect(address: SocketAddrV4, interface: Option<&Interface>) -> io::Result<TcpStream> {
+    let socket = open(Type::STREAM, interface)?;
     if let Some(source) = interface.and_then(|it| it.address) {
         socket.bind(&SocketAddrV4::new(source, 0).into())?;
     }
-    socket.set_tcp_nodelay(true)?;
-    // On a lossy link, doubling waits would soon hold a heartbeat back past the limit of silence.
-    #[cfg(target_os = "linux")]
-    let _ = socket.set_tcp_thin_linear_timeouts(true);
     match socket.connect(&address.into()) {
-        Err(error)
-            if error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error()) =>
-        {
-            return Err(error);
-        }
-        _ => {}
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => prepare(socket.into()),
     }
-    while !wait(&mut [PollFd::new(&socket, PollFlags::OUT)], TICK) {
-        if !go_on() {
-            return Ok(None);
-        }
-    }
-    if let Some(error) = socket.take_error()? {
-        return Err(error);
-    }
-    let stream = TcpStream::from(socket);
-    let (local, peer) = (ipv4(stream.local_addr()?)?, ipv4(stream.peer_addr()?)?);
-    // With nobody listening on a local port in the ephemeral range, TCP may connect to itself.
-    if local == peer {
-        SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
-        return Err(io::ErrorKind::ConnectionRefused.into());
-    }
-    Ok(Some(Connected { stream, local, peer }))
 }
 
-/// Says whether any of `fds` became ready within `timeout`. A signal ends the wait early.
-pub fn wait(fds: &mut [PollFd<'_>], timeout: Duration) -> bool {
-    let timeout = Timespec::try_from(timeout).ok();
-    rustix::event::poll(fds, timeout.as_ref()).is_ok_and(|ready| ready > 0)
+/// The outcome of [`connect`]: the local address.
+pub fn connected(stream: &TcpStream) -> io::Result<SocketAddrV4> {
+    if let Some(error) = stream.take_error()? {
+        return Err(error);
+    }
+    let local = stream.local_addr()?;
+    // With nobody listening on a local port in the ephemeral range, TCP may connect to itself.
+    if local == stream.peer_addr()? {
+        SockRef::from(stream).set_linger(Some(Duration::ZERO))?;
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    ipv4(local)
+}
+
+/// Sets the options of every connection, made or accepted.
+pub fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    // After loss or an outage, doubling waits would soon hold a heartbeat back past its timeout.
+    #[cfg(target_os = "linux")]
+    {
+        let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(true);
+        cap_retransmission_wait(&stream);
+    }
+    Ok(stream)
+}
+
+/// Retransmits at least once a second, on Linux 6.15 and later.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn cap_retransmission_wait(stream: &TcpStream) {
+    const TCP_RTO_MAX_MS: libc::c_int = 44;
+    let (descriptor, milliseconds) = (std::os::fd::AsRawFd::as_raw_fd(stream), 1000 as libc::c_int);
+    let (value, length) = ((&raw const milliseconds).cast(), size_of::<libc::c_int>() as libc::socklen_t);
+    // SAFETY: the descriptor is open, and `value` points to `length` bytes that outlive the call.
+    unsafe { libc::setsockopt(descriptor, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, value, length) };
+}
+
+/// Waits until any of `fds` is ready, or for `timeout`. A signal ends the wait early.
+pub fn wait(fds: &mut [PollFd<'_>], timeout: Duration) {
+    let _ = rustix::event::poll(fds, Timespec::try_from(timeout).ok().as_ref());
 }
 
 /// Whether an error only means "not now".
 pub fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+/// Ends another thread's [`wait`].
+pub struct Waker {
+    writer: UnixStream,
+    reader: UnixStream,
+}
+
+impl Waker {
+    pub fn new() -> io::Result<Self> {
+        let (writer, reader) = UnixStream::pair()?;
+        writer.set_nonblocking(true)?;
+        reader.set_nonblocking(true)?;
+        Ok(Self { writer, reader })
+    }
+
+    /// Ends the current wait, or else the next.
+    pub fn wake(&self) {
+        // A full buffer is as good as a write.
+        let _ = (&self.writer).write(&[0]);
+    }
+
+    pub fn poll_fd(&self) -> PollFd<'_> {
+        PollFd::new(&self.reader, PollFlags::IN)
+    }
+
+    pub fn clear(&self) {
+        let _ = (&self.reader).read(&mut [0; 256]);
+    }
 }

@@ -112,7 +112,7 @@ impl Session {
             true => SWITCH_START.min(self.settings.timeout),
             false => self.settings.heartbeat_timeout,
         };
-        let failure = (waited + pause >= patience).then(|| words::unreachable_controller(meeting, reason));
+        let failure = (waited + pause >= patience).then(|| meeting.unreachable(reason));
         // Soon at first, as a rendezvous opens at about the time that the others come.
         let pause = pause.min(waited + Duration::from_millis(1));
         self.uplink.close(Stage::Resting(self.now + pause), &mut self.actions);

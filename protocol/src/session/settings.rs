@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::call::Algorithm;
 use crate::control::Features;
+use crate::failure::{ErrorKind, Failure};
 use crate::limits::{HEARTBEAT_TIMEOUT, MAX_LANES, MIN_LANES, MIN_SLOTS};
 use crate::worker::WINDOW_BYTES;
 
@@ -74,6 +75,24 @@ pub enum Meeting {
     Switch(String),
     /// Rank 0, at the rendezvous.
     RankZero(String),
+}
+
+impl Meeting {
+/// The error when nothing answers there, for `cause`.
+pub fn unreachable(&self, cause: &str) -> Failure {
+    let message = match self {
+        Self::Switch(address) => format!(
+            "no switch answers at {address} ({cause}); start one with `switchsum switch`, or correct \
+             SWITCHSUM_SWITCH"
+        ),
+        Self::RankZero(address) => format!(
+            "cannot meet at {address} ({cause}); SWITCHSUM_RENDEZVOUS or MASTER_ADDR must name rank \
+             0's host, and a port that is free there"
+        ),
+    };
+    Failure::new(ErrorKind::Unreachable, message)
+}
+
 }
 
 /// What a rank knows once it has a connection to its controller.

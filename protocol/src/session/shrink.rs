@@ -42,14 +42,12 @@ fn left_out(reason: String) -> Breakage {
 }
 
 impl Session {
-    /// Starts to form a group of the ranks that are alive and do the same. If the session is running,
-    /// that breaks it first. It is [`super::State::Joining`] until it has, with a new rank and world
-    /// size, or is broken again.
+    /// Breaks the session if it is still running, as the first step of [`Session::shrink`].
     ///
     /// # Errors
     ///
     /// If it has aborted, closed or failed to shrink before, or its job has no mesh.
-    pub fn shrink(&mut self, now: Duration) -> Result<(), Failure> {
+    pub fn prepare_to_shrink(&mut self, now: Duration) -> Result<(), Failure> {
         self.set_time(now);
         if !self.mesh.exists() {
             return Err(self.no_mesh("shrink"));
@@ -61,6 +59,17 @@ impl Session {
         let known = self.liveness.stops.iter().find(|it| it.is_fault).map(|it| it.failure.clone());
         let asked = || Breakage::local(Failure::new(ErrorKind::Aborted, "it called shrink"));
         self.break_with(known.map_or_else(asked, Breakage::remote));
+        Ok(())
+    }
+
+    /// Starts to form a group of the ranks that are alive and do the same. The session is
+    /// [`super::State::Joining`] until it runs with a new rank and world size, or is broken again.
+    ///
+    /// # Errors
+    ///
+    /// As [`Session::prepare_to_shrink`].
+    pub fn shrink(&mut self, now: Duration) -> Result<(), Failure> {
+        self.prepare_to_shrink(now)?;
         let (since, view, warnings) = (self.now, Vec::new(), Warnings::default());
         self.phase = Phase::Shrinking(Shrinking { since, view, has_committed: false, warnings });
         Ok(())

@@ -41,20 +41,6 @@ pub fn lost_controller(meeting: &Meeting, name: Option<&str>, fate: &str) -> Fai
     }
 }
 
-pub fn unreachable_controller(meeting: &Meeting, cause: &str) -> Failure {
-    let message = match meeting {
-        Meeting::Switch(address) => format!(
-            "no switch answers at {address} ({cause}); start one with `switchsum switch`, or correct \
-             SWITCHSUM_SWITCH"
-        ),
-        Meeting::RankZero(address) => format!(
-            "cannot meet at {address} ({cause}); SWITCHSUM_RENDEZVOUS or MASTER_ADDR must name rank \
-             0's host, and a port that is free there"
-        ),
-    };
-    Failure::new(ErrorKind::Unreachable, message)
-}
-
 /// What became of the connection to a rank, when that rank may well be alive.
 pub fn lost_connection(mesh: &Mesh, Loss { rank, fault, .. }: &Loss) -> String {
     let (own, address) = (mesh.rank, mesh.peers[*rank].address);
