@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use switchsum_protocol::call::{Algorithm, Call, Collective, DataType, Op, Reduction};
+use switchsum_protocol::call::{Algorithm, Call, Collective, DataType, Op, Pattern, Reduction};
 use switchsum_protocol::job::slot_bytes;
 use switchsum_protocol::number::BLOCK;
 use switchsum_protocol::wire::LANE_BYTES;
 use switchsum_protocol::{Rank, Round};
 
-use crate::{Job, Link, Mismatch, Scenario};
+use crate::{Harm, Incident, Job, Link, Mismatch, Moment, Scenario, Transfer, Trial};
 
 /// About the most chunks that all ranks together send in one call.
 const CHUNK_BUDGET: usize = 1600;
@@ -53,6 +53,86 @@ impl Scenario {
         let first_round = pick(rng, &[Round(0), below_wrap, below_wrap.plus(1 << 31), below_wrap]);
         Self { seed, parents, memory, first_round, link, jobs, trace: false }
     }
+}
+
+impl Trial {
+    /// The trial that `seed` stands for: one short job, and harm that may come at any moment.
+    pub fn draw(seed: u64) -> Self {
+        let rng = &mut SmallRng::seed_from_u64(seed ^ 0x5eed);
+        let (world, leaves) = (pick(rng, &[2, 2, 3, 3, 3, 4, 4, 5]), pick(rng, &[0, 0, 0, 1, 2]));
+        // Past nine ranks, not all exchange heartbeats.
+        let world = if rng.random_ratio(1, 300) { 12 } else { world };
+        let lanes = pick(rng, &[4, 8, 32, 100]);
+        let short_call = |rng: &mut SmallRng| loop {
+            let call = draw_call(rng, world, lanes);
+            if call.count * world <= 120 * lanes {
+                break call;
+            }
+        };
+        let calls: Vec<_> = (0..rng.random_range(1..=5)).map(|_| short_call(rng)).collect();
+        let job = Job {
+            homes: (0..world).map(|_| rng.random_range(0..=leaves)).collect(),
+            algorithm: pick(rng, &[[Algorithm::Auto; 8].as_slice(), &[Algorithm::Switch, Algorithm::Ring]].concat()),
+            blocking: pick(rng, &[0.0, 0.5, 1.0]),
+            pause: Duration::from_millis(pick(rng, &[0, 0, 1, 20, 4000])),
+            ..Job::new(world, pick(rng, &[2, 3, 4, 7, 32]), lanes, calls)
+        };
+        let link = Link {
+            rate: pick(rng, &[None, Some(100_000_000)]),
+            latency: Duration::from_micros(pick(rng, &[2, 50, 5000])),
+            loss: pick(rng, &[0.0, 0.02, 0.1]),
+            duplicate: pick(rng, &[0.0, 0.05]),
+            reorder: pick(rng, &[0.0, 0.1]),
+            hold: Duration::from_millis(pick(rng, &[1, 30])),
+        };
+        let transfers = (0..pick(rng, &[0, 0, 1, 2])).map(|_| (rng.random_range(0..=job.calls.len()), draw_transfer(rng, world)));
+        let transfers = transfers.collect();
+        let is_ring = job.algorithm == Algorithm::Ring;
+        let scenario = Scenario {
+            seed,
+            parents: (0..leaves).map(|leaf| rng.random_range(0..=leaf)).collect(),
+            first_round: Round(0).minus(rng.random_range(0..4)),
+            ..Scenario::new(link, job)
+        };
+        Self {
+            transfers,
+            direct: is_ring && rng.random_bool(0.7),
+            incidents: (0..pick(rng, &[1, 1, 1, 2, 2, 3])).map(|_| draw_incident(rng, world, leaves + 1)).collect(),
+            is_switch_only_path: rng.random_bool(0.25),
+            shrinks: rng.random_bool(0.2),
+            heartbeat_timeout: Duration::from_secs(pick(rng, &[4, 4, 7])),
+            timeout: Duration::from_secs(60),
+            ..Self::new(scenario)
+        }
+    }
+}
+
+fn draw_transfer(rng: &mut SmallRng, world: usize) -> Transfer {
+    let (data_type, most) = (pick(rng, DataType::ALL), pick(rng, &[1, 10, 10, 10, 3000]));
+    let [from, to] = [(); 2].map(|()| rng.random_range(0..world));
+    match rng.random_bool(0.4) && from != to {
+        true => Transfer::Message { from, to, data_type, count: rng.random_range(0..=4 * most), names_sender: rng.random() },
+        false => Transfer::Exchange { pattern: pick(rng, Pattern::ALL), root: from, data_type, most },
+    }
+}
+
+fn draw_incident(rng: &mut SmallRng, world: usize, switches: usize) -> Incident {
+    let (rank, switch) = (rng.random_range(0..world), rng.random_range(0..switches));
+    let spell = Duration::from_millis(pick(rng, &[1, 100, 100, 1500, 1500, 2700, 9000]));
+    let (is_silent, restart) = (rng.random_bool(0.25), rng.random_bool(0.6).then_some(spell));
+    let harm = match rng.random_range(0..20) {
+        0..10 => Harm::KillSwitch { switch, is_silent, restart },
+        10..12 => Harm::StopSwitch { switch, spell },
+        12..16 => Harm::KillRank { rank, is_silent, restart: restart.filter(|_| rng.random_bool(0.1)) },
+        16 | 17 => Harm::StopRank { rank, spell },
+        18 => Harm::HoldUpRank { rank, spell },
+        _ => Harm::Partition { ranks: rng.random_range(1..(1 << world) - 1), keeps_switch: rng.random() },
+    };
+    let moment = match rng.random_range(0..4) {
+        0 => Moment::FirstToFinish,
+        _ => Moment::Events(rng.random_range(0..400) >> rng.random_range(0..4)),
+    };
+    Incident { moment, harm }
 }
 
 fn draw_job(rng: &mut SmallRng, switches: usize) -> Job {
@@ -149,7 +229,7 @@ fn draw_mismatch(rng: &mut SmallRng, calls: &[Call], world: usize, lanes: usize)
             }
             _ => draw_call(rng, world, lanes),
         };
-        if call != usual {
+        if call.precise_if_short() != usual.precise_if_short() {
             break call;
         }
     };

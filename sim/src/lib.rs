@@ -1,4 +1,4 @@
-//! Runs switchsum's real workers, controller and pipeline in virtual time, and compares every
+//! Runs switchsum's real sessions, controller and pipeline in virtual time, and compares every
 //! result with a reference. One seed decides everything, so a failure can be replayed.
 //!
 //! ```
@@ -11,13 +11,17 @@
 
 mod draw;
 pub mod fuzz;
+mod judge;
 mod network;
 mod process;
+mod program;
 mod reference;
 mod scenario;
 mod switch;
-mod transport;
+mod tcp;
+mod trial;
 mod work;
 mod world;
 
 pub use scenario::{Job, Link, Mismatch, Report, Scenario, Violation};
+pub use trial::{Ending, Harm, Incident, Moment, Outcome, Transfer, Trial};

@@ -13,6 +13,7 @@ use switchsum_protocol::wire::{DEFAULT_PORT, Header, IP_UDP_BYTES};
 
 use crate::Link;
 use crate::draw::up_to;
+use crate::tcp::{Segment, Tcp};
 
 const ETHERNET_BYTES: usize = 14;
 
@@ -23,32 +24,49 @@ pub enum Node {
     Process(usize),
 }
 
-pub enum Event {
-    Packet {
-        from: SocketAddrV4,
-        bytes: Vec<u8>,
-    },
-    /// Bytes from the previous rank of a ring.
-    Ring(Vec<u8>),
-    Open(Connection, SocketAddrV4),
-    Control(Connection, Vec<u8>),
-    Close(Connection),
+/// What the network brings to a node.
+pub enum Input {
+    Packet(SocketAddrV4, Vec<u8>),
+    /// Someone at this address has connected, and this is the new end.
+    Incoming(usize, SocketAddrV4),
+    Connected(Connection),
+    Bytes(Connection, Vec<u8>),
+    Closed(Connection),
     Wake,
+}
+
+pub enum Event {
+    /// It goes to whoever has the address `to` when it arrives.
+    Packet { from: SocketAddrV4, to: SocketAddrV4, bytes: Vec<u8> },
+    /// For the end of a connection.
+    Segment(usize, Segment),
+    /// What was held for that end is sent again.
+    Retransmit(usize),
+    Wake(Node),
+    /// The incident of this index is over.
+    Recover(usize),
+    /// The time has come for the next incident.
+    Strike,
 }
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Packet { from, bytes } => {
-                write!(f, "from {from}: {:?}", Header::parse(bytes).map(|it| it.0))
+            Self::Packet { from, to, bytes } => write!(f, "{from} to {to}: {:?}", Header::parse(bytes).map(|it| it.0)),
+            Self::Segment(end, Segment::Bytes(bytes)) => {
+                // The words, without the elements between them.
+                let words = bytes.split(|it| !it.is_ascii_graphic() && *it != b' ');
+                let words = words.filter(|it| it.len() > 5 && it.iter().filter(|it| **it == b'"').count() > 1);
+                let words: Vec<_> = words.map(String::from_utf8_lossy).collect();
+                write!(f, "end {end}: {} bytes {}", bytes.len(), words.join(" "))
             }
-            Self::Ring(bytes) => write!(f, "{} bytes of the ring", bytes.len()),
-            Self::Open(connection, from) => write!(f, "{connection:?} opens from {from}"),
-            Self::Control(connection, bytes) => {
-                write!(f, "{connection:?}: {}", String::from_utf8_lossy(&bytes[4..]))
-            }
-            Self::Close(connection) => write!(f, "{connection:?} closes"),
-            Self::Wake => write!(f, "wakes"),
+            Self::Segment(end, Segment::Connect) => write!(f, "end {end}: connect"),
+            Self::Segment(end, Segment::Accept) => write!(f, "end {end}: accept"),
+            Self::Segment(end, Segment::Close) => write!(f, "end {end}: close"),
+            Self::Retransmit(end) => write!(f, "end {end}: retransmit"),
+            Self::Wake(node) => write!(f, "{node:?} wakes"),
+            Self::Recover(index) => write!(f, "incident {index} is over"),
+            Self::Strike => write!(f, "an incident is due"),
         }
     }
 }
@@ -62,20 +80,15 @@ pub fn rank_address(job: usize, rank: usize) -> SocketAddrV4 {
     SocketAddrV4::new(Ipv4Addr::new(10, job as u8, (rank >> 8) as u8, rank as u8), 5000)
 }
 
-/// Where an event is bound. A packet goes to whoever has its address when it arrives.
-enum Target {
-    Node(Node),
-    Address(SocketAddrV4),
-}
-
 pub struct Network {
     pub now: Duration,
     pub rng: SmallRng,
     pub owners: BTreeMap<SocketAddrV4, Node>,
-    link: Link,
+    pub link: Link,
+    pub tcp: Tcp,
     /// Each event's time, its place among those of that time, and its index in `events`.
     queue: BinaryHeap<Reverse<(Duration, u64, usize)>>,
-    events: Vec<Option<(Target, Event)>>,
+    events: Vec<Option<Event>>,
     vacant: Vec<usize>,
     serial: u64,
     busy_until: BTreeMap<(SocketAddrV4, SocketAddrV4), Duration>,
@@ -90,6 +103,7 @@ impl Network {
             rng: SmallRng::seed_from_u64(!seed),
             owners: BTreeMap::new(),
             link,
+            tcp: Tcp::default(),
             queue: BinaryHeap::new(),
             events: Vec::new(),
             vacant: Vec::new(),
@@ -99,30 +113,26 @@ impl Network {
         }
     }
 
-    fn push(&mut self, at: Duration, target: Target, event: Event) {
+    pub fn push(&mut self, at: Duration, event: Event) {
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.events.push(None);
             self.events.len() - 1
         });
-        self.events[index] = Some((target, event));
+        self.events[index] = Some(event);
         self.serial += 1;
         self.queue.push(Reverse((at.max(self.now), self.serial, index)));
     }
 
     /// Moves time on to the next event.
-    pub fn next(&mut self) -> Option<(Node, Event)> {
+    pub fn next(&mut self) -> Option<Event> {
         loop {
             let Reverse((at, _, index)) = self.queue.pop()?;
             self.now = at;
             self.vacant.push(index);
             match self.events[index].take()? {
-                (Target::Address(to), event) => return Some((self.owners[&to], event)),
-                (Target::Node(node), Event::Wake) if self.alarms.get(&node) == Some(&at) => {
-                    self.alarms.remove(&node);
-                    return Some((node, Event::Wake));
-                }
-                (_, Event::Wake) => {}
-                (Target::Node(node), event) => return Some((node, event)),
+                Event::Wake(node) if self.alarms.get(&node) != Some(&at) => {}
+                Event::Wake(node) => return self.alarms.remove(&node).map(|_| Event::Wake(node)),
+                event => return Some(event),
             }
         }
     }
@@ -132,13 +142,8 @@ impl Network {
         let at = at.max(self.now);
         if self.alarms.get(&node).is_none_or(|&set| at < set) {
             self.alarms.insert(node, at);
-            self.push(at, Target::Node(node), Event::Wake);
+            self.push(at, Event::Wake(node));
         }
-    }
-
-    /// Delivers an event of a TCP connection, after `delay` and the link's latency.
-    pub fn tell(&mut self, node: Node, delay: Duration, event: Event) {
-        self.push(self.now + delay + self.link.latency, Target::Node(node), event);
     }
 
     /// Queues so many bytes on a link, and returns how long it is until the last has left.
@@ -161,8 +166,8 @@ impl Network {
             }
             let is_held = is_copy || self.rng.random_bool(reorder);
             let held = if is_held { up_to(&mut self.rng, hold) } else { Duration::ZERO };
-            let packet = Event::Packet { from, bytes: bytes.to_vec() };
-            self.push(arrival + held, Target::Address(to), packet);
+            let packet = Event::Packet { from, to, bytes: bytes.to_vec() };
+            self.push(arrival + held, packet);
         }
     }
 }

@@ -1,304 +1,200 @@
-//! One run of one rank: it joins, makes its calls, checks each result and leaves.
+//! One run of one rank: a real session, joined to the simulated network as the host agent joins it
+//! to sockets.
 
 use std::net::SocketAddrV4;
-use std::rc::Rc;
 use std::time::Duration;
 
 use rand::Rng;
-use switchsum_protocol::Rank;
-use switchsum_protocol::control::{
-    Connection, Decoder, Grant, Join, Progress, Reply, Request, Route, encode,
-};
-use switchsum_protocol::failure::{ErrorKind, Failure};
-use switchsum_protocol::limits::{HEARTBEAT, MAX_REPLY_BYTES};
-use switchsum_protocol::wire::VERSION;
-use switchsum_protocol::worker::{RingWorker, SwitchWorker, Tensor};
+use switchsum_protocol::Session;
+use switchsum_protocol::control::{Connection, Decoder, Features, FromController, Route, encode};
+use switchsum_protocol::limits::MAX_REPLY_BYTES;
+use switchsum_protocol::session::{Action, Endpoints, Meeting, Settings, State};
 
-use crate::draw::up_to;
-use crate::network::{Event, Network, Node, rank_address, switch_address};
-use crate::switch::PROCESSES;
-use crate::transport::Transport;
-use crate::work::{Unfinished, Work};
-use crate::{Job, Report, Scenario, Violation};
-
-/// What the ranks of one run of a job share.
-pub struct Run<'a> {
-    pub scenario: &'a Scenario,
-    pub job: usize,
-    /// Runs of the job before this one.
-    pub restarts: usize,
-    /// The index of rank 0's process. The others follow it.
-    pub first: usize,
-    pub work: Vec<Work>,
-}
+use crate::network::{Input, Network, Node, rank_address, switch_address};
+use crate::program::Program;
+use crate::tcp::Segment;
+use crate::{Job, Report, Trial, Violation};
 
 pub struct Process<'a> {
-    pub run: Rc<Run<'a>>,
-    pub rank: usize,
+    pub session: Session,
+    pub program: Program<'a>,
     pub is_gone: bool,
-    pub transport: Option<Transport>,
-    /// When its first call began, and when its latest ended.
-    pub active: Option<(Duration, Duration)>,
+    /// The thread that drives its calls is busy elsewhere.
+    pub is_held_up: bool,
+    /// It has not started before this time.
+    start: Duration,
+    node: Node,
+    address: SocketAddrV4,
+    switch: SocketAddrV4,
+    trial: &'a Trial,
     job: &'a Job,
-    decoder: Decoder,
-    inbox: Vec<u8>,
-    tensors: Unfinished,
-    /// When to join, and after that when to speak again.
-    next_word: Duration,
-    has_joined: bool,
-    /// When the next call may start, and whether it first waits for those before it.
-    next_call: (Duration, bool),
-    started: usize,
-    finished: usize,
-    reported_mismatch: bool,
-    verdict: Option<Failure>,
+    controller: Option<Connection>,
+    /// Ends that wait in its listener's queue, until it accepts them.
+    backlog: Option<Vec<usize>>,
+    packet: Vec<u8>,
 }
 
 impl<'a> Process<'a> {
-    pub fn launch(run: Rc<Run<'a>>, rank: usize, network: &mut Network) -> Self {
-        let job = &run.scenario.jobs[run.job];
-        let next_word = network.now + up_to(&mut network.rng, job.pause);
-        let node = Node::Process(run.first + rank);
-        network.owners.insert(rank_address(run.job, rank), node);
-        network.wake(node, next_word);
+    pub fn launch(trial: &'a Trial, index: usize, program: Program<'a>, network: &mut Network) -> Self {
+        let (job_index, rank, start) = (program.ending.job, program.ending.rank, program.ending.began);
+        let (job, node, address) = (&trial.scenario.jobs[job_index], Node::Process(index), rank_address(job_index, rank));
+        let switch = switch_address(job.homes[rank]);
+        let meeting = Some(Meeting::Switch(switch.to_string()));
+        let mut settings = Settings::new(&format!("job {job_index}"), rank, job.homes.len(), meeting);
+        (settings.pid, settings.algorithm, settings.direct) = (index as u32, job.algorithm, trial.direct);
+        (settings.timeout, settings.heartbeat_timeout) = (trial.timeout, trial.heartbeat_timeout);
+        (settings.window, settings.retains_results) = (trial.window, trial.retains_results);
+        if trial.older_ranks.contains(&rank) {
+            settings.features = Features::default();
+        }
+        network.owners.insert(address, node);
+        network.wake(node, start);
         Self {
-            run,
-            rank,
+            session: Session::new(settings, start),
+            program,
             is_gone: false,
-            transport: None,
-            active: None,
+            is_held_up: false,
+            start,
+            node,
+            address,
+            switch,
+            trial,
             job,
-            decoder: Decoder::new(MAX_REPLY_BYTES),
-            inbox: Vec::new(),
-            tensors: Unfinished::default(),
-            next_word,
-            has_joined: false,
-            next_call: (Duration::ZERO, false),
-            started: 0,
-            finished: 0,
-            reported_mismatch: false,
-            verdict: None,
+            controller: None,
+            backlog: Some(Vec::new()),
+            packet: Vec::new(),
         }
     }
 
-    pub fn name(&self) -> String {
-        let (rank, Run { job, restarts, .. }, call) = (self.rank, &*self.run, self.finished + 1);
-        format!("rank {rank} of job {job}, run {restarts}, in call {call}")
-    }
-
-    fn address(&self) -> SocketAddrV4 {
-        rank_address(self.run.job, self.rank)
-    }
-
-    fn connection(&self) -> Connection {
-        Connection((PROCESSES + self.run.first + self.rank) as u64)
-    }
-
-    fn tell(&self, network: &mut Network, delay: Duration, event: Event) {
-        network.tell(Node::Switch(self.job.homes[self.rank]), delay, event);
-    }
-
-    fn say(&self, network: &mut Network, request: &Request) {
-        let event = Event::Control(self.connection(), encode(request).to_vec());
-        self.tell(network, Duration::ZERO, event);
-    }
-
-    fn unexpected(&self, what: impl std::fmt::Display) -> Violation {
-        Violation::Unexpected(format!("{}: {what}", self.name()))
-    }
-
-    /// The controller hears of it after `delay`, or only by its silence.
-    pub fn kill(&mut self, network: &mut Network, delay: Option<Duration>) {
-        if let (false, Some(delay)) = (self.is_gone, delay) {
-            self.tell(network, delay, Event::Close(self.connection()));
-        }
-        self.is_gone = true;
-    }
-
-    pub fn handle(
-        &mut self,
-        event: Event,
-        network: &mut Network,
-        report: &mut Report,
-    ) -> Result<(), Violation> {
-        match (event, &mut self.transport) {
-            (Event::Packet { bytes, .. }, Some(Transport::Switch { worker, .. })) => {
-                worker.handle_packet(network.now, &bytes, &mut self.tensors);
-            }
-            (Event::Ring(bytes), _) => self.inbox.extend(bytes),
-            (Event::Control(_, bytes), _) => {
-                self.decoder.push(&bytes);
-                while let Some(reply) = self.decoder.next().map_err(|it| self.unexpected(it))? {
-                    self.hear(reply, network, report)?;
+    pub fn handle(&mut self, input: Input, network: &mut Network, report: &mut Report) -> Result<(), Violation> {
+        let now = network.now;
+        match input {
+            Input::Packet(_, bytes) => {
+                if let Some(worker) = self.session.worker().filter(|_| !self.is_held_up) {
+                    worker.handle_packet(now, &bytes, &mut self.program.tensors);
                 }
             }
+            Input::Incoming(end, _) => match &mut self.backlog {
+                Some(backlog) => backlog.push(end),
+                None => self.accept(end, network),
+            },
+            Input::Connected(connection) if self.controller == Some(connection) => {
+                let mut endpoints = Endpoints::new(self.switch, self.address.port(), self.address.port());
+                (endpoints.slots, endpoints.lanes, endpoints.max_lanes) = (self.job.slots, self.job.lanes, self.job.lanes);
+                self.session.handle_controller_open(now, connection, endpoints);
+            }
+            Input::Connected(connection) => self.session.handle_open(now, connection),
+            Input::Bytes(connection, bytes) if self.controller == Some(connection) => {
+                self.session.handle_bytes(now, connection, &self.with_small_pool(bytes));
+            }
+            Input::Bytes(connection, bytes) => self.session.handle_bytes(now, connection, &bytes),
+            Input::Closed(connection) => self.session.handle_close(now, connection, "closed"),
+            Input::Wake => {}
+        }
+        if now >= self.start {
+            self.run(network, report)?;
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, end: usize, network: &mut Network) {
+        network.tcp.assign(end, self.node, self.session.handle_accept());
+        network.send_segment(end, Duration::ZERO, Segment::Accept);
+    }
+
+    /// Gives a grant the scenario's first round, and a ring the job's pool in place of its large one.
+    fn with_small_pool(&self, message: Vec<u8>) -> Vec<u8> {
+        if !message[size_of::<u32>()..].starts_with(b"{\"grant\"") {
+            return message;
+        }
+        let mut decoder = Decoder::new(MAX_REPLY_BYTES);
+        decoder.push(&message);
+        let Ok(Some(FromController::Grant(mut admission))) = decoder.next() else { return message };
+        admission.grant.first_round = self.trial.scenario.first_round;
+        if let Route::Ring { .. } = admission.grant.route {
+            (admission.grant.slots, admission.grant.lanes) = (self.job.slots, self.job.lanes);
+        }
+        encode(&FromController::Grant(admission)).to_vec()
+    }
+
+    fn run(&mut self, network: &mut Network, report: &mut Report) -> Result<(), Violation> {
+        let (now, mut wake_at) = (network.now, Duration::MAX);
+        loop {
+            let mut is_busy = false;
+            if self.is_held_up {
+                self.session.handle_timeout(now);
+            } else {
+                self.session.advance(now, &mut self.program.tensors);
+                while self.program.step(&mut self.session, network, report)? {
+                    is_busy = true;
+                }
+            }
+            while let Some(action) = self.session.poll_action() {
+                self.act(action, network);
+            }
+            is_busy |= self.transmit(network, &mut wake_at) && self.session.state() != State::Closed;
+            if !is_busy {
+                break;
+            }
+        }
+        if let Some(worker) = self.session.worker().filter(|_| !self.is_held_up) {
+            worker.handle_timeout(now);
+            while let Some(probe) = worker.poll_probe() {
+                network.send(self.address, self.switch, &probe);
+            }
+            self.packet.resize(worker.packet_bytes(), 0);
+            while worker.poll_chunk(now, &mut self.program.tensors, &mut self.packet) {
+                network.send(self.address, self.switch, &self.packet);
+            }
+            wake_at = wake_at.min(worker.poll_timeout().unwrap_or(wake_at));
+        }
+        let next_call = Some(self.program.next_call.0).filter(|&at| at > now).unwrap_or(wake_at);
+        network.wake(self.node, wake_at.min(next_call).min(self.session.poll_timeout()));
+        self.is_gone = self.session.state() == State::Closed;
+        Ok(())
+    }
+
+    fn act(&mut self, action: Action, network: &mut Network) {
+        match action {
+            Action::ConnectController(connection) => {
+                self.controller = Some(connection);
+                network.connect(self.node, connection, self.address, self.switch);
+            }
+            Action::Connect(connection, to) => network.connect(self.node, connection, self.address, to),
+            Action::Close(connection) => {
+                if let Some(end) = network.tcp.end_of(self.node, connection) {
+                    network.close(end, Some(Duration::ZERO));
+                }
+            }
+            Action::StartAccepting => self.backlog.take().into_iter().flatten().for_each(|end| self.accept(end, network)),
+            Action::Warn(message) => self.program.ending.warnings.push((network.now, message)),
             _ => {}
         }
-        if network.now >= self.next_word {
-            self.speak(network);
-        }
-        while self.work(network, report)? {}
-        self.end_if_done(network, report)?;
-        let next_call = Some(self.next_call.0).filter(|&at| at > network.now);
-        let timer = self.transport.as_ref().and_then(Transport::deadline);
-        let at = next_call.into_iter().chain(timer).fold(self.next_word, Duration::min);
-        network.wake(Node::Process(self.run.first + self.rank), at);
-        Ok(())
     }
 
-    fn speak(&mut self, network: &mut Network) {
-        self.next_word = network.now + HEARTBEAT;
-        if std::mem::replace(&mut self.has_joined, true) {
-            let progress = self.transport.as_mut().map(|it| it.schedule().progress());
-            return self.say(network, &Request::Progress(progress.unwrap_or_default()));
-        }
-        let join = Join {
-            version: VERSION,
-            job: format!("job {}", self.run.job),
-            key: None,
-            rank: Rank(self.rank as u16),
-            world_size: self.job.homes.len(),
-            pid: (self.run.first + self.rank) as u32,
-            algorithm: self.job.algorithm,
-            slots: self.job.slots,
-            lanes: self.job.lanes,
-            max_lanes: self.job.lanes,
-            udp_port: self.address().port(),
-            ring_port: self.address().port(),
-        };
-        self.tell(network, Duration::ZERO, Event::Open(self.connection(), self.address()));
-        self.say(network, &Request::Join(join));
-    }
-
-    fn hear(
-        &mut self,
-        reply: Reply,
-        network: &mut Network,
-        report: &mut Report,
-    ) -> Result<(), Violation> {
-        match reply {
-            Reply::Heartbeat | Reply::Waiting { .. } => {}
-            Reply::Grant(grant) => {
-                let fell_back = matches!(grant.route, Route::Ring { fallback: Some(_), .. });
-                report.fallbacks += u64::from(fell_back);
-                self.transport = Some(self.connect(grant, network));
-                self.pause(network);
+    /// Says whether anything was written. Brings `wake_at` forward to when more can be.
+    fn transmit(&mut self, network: &mut Network, wake_at: &mut Duration) -> bool {
+        let written = self.session.transmit(|connection, slices| {
+            let Some(end) = network.tcp.end_of(self.node, connection) else { return 0 };
+            let mut bytes = slices.iter().fold(Vec::new(), |mut all, it| {
+                all.extend_from_slice(it);
+                all
+            });
+            let length = bytes.len();
+            if self.controller == Some(connection) {
+                network.send_segment(end, Duration::ZERO, Segment::Bytes(bytes));
+                return length;
             }
-            Reply::Stop(stop) => {
-                let (last_call, kind) = match &self.job.mismatch {
-                    Some(mismatch) => (mismatch.index, ErrorKind::Mismatch),
-                    None => (self.job.calls.len(), ErrorKind::RankLost),
-                };
-                if (stop.last_call, stop.failure.kind) != (Some(last_call as u64), kind) {
-                    return Err(self.unexpected(format!("{stop:?}")));
-                }
-                if let Some(Transport::Switch { worker, .. }) = &mut self.transport {
-                    worker.hurry();
-                }
-                self.verdict = Some(stop.failure);
+            if network.now < network.tcp.ends[end].writable_at {
+                *wake_at = network.tcp.ends[end].writable_at.min(*wake_at);
+                return 0;
             }
-            other => return Err(self.unexpected(format!("{other:?}"))),
-        }
-        Ok(())
-    }
-
-    fn connect(&self, grant: Grant, network: &Network) -> Transport {
-        let (rank, world) = (Rank(self.rank as u16), self.job.homes.len());
-        let grant = Grant { first_round: self.run.scenario.first_round, ..grant };
-        match grant.route {
-            Route::Switch { sender, .. } => {
-                let worker = SwitchWorker::new(&grant, sender, rank, world);
-                let switch = switch_address(self.job.homes[self.rank]);
-                Transport::Switch { packet: vec![0; worker.packet_bytes()], worker, switch }
-            }
-            Route::Ring { next, .. } => {
-                let grant = Grant { slots: self.job.slots, lanes: self.job.lanes, ..grant };
-                let (worker, next) =
-                    (RingWorker::new(&grant, rank, world), (network.owners[&next], next));
-                Transport::Ring { worker, next, writable_at: network.now, is_full: false }
-            }
-        }
-    }
-
-    fn pause(&mut self, network: &mut Network) {
-        let pause = up_to(&mut network.rng, self.job.pause);
-        self.next_call = (network.now + pause, network.rng.random_bool(self.job.blocking));
-    }
-
-    /// Starts calls, moves them along and checks those that finish. Says whether any did.
-    fn work(&mut self, network: &mut Network, report: &mut Report) -> Result<bool, Violation> {
-        while let Some(transport) = &mut self.transport
-            && self.started < self.job.calls.len()
-            && network.now >= self.next_call.0
-            && (!self.next_call.1 || self.started == self.finished)
-        {
-            let call = self.job.call(self.started, self.rank);
-            let buffers = match call == self.job.calls[self.started] {
-                true => self.run.work[self.started].buffers(self.rank),
-                false => {
-                    Work::draw(&mut network.rng, call, self.job.homes.len()).buffers(self.rank)
-                }
-            };
-            self.tensors.0.insert(transport.schedule().start(call), buffers);
-            self.started += 1;
-            self.active.get_or_insert((network.now, network.now));
-            self.pause(network);
-        }
-        let own = self.address();
-        let Some(transport) = &mut self.transport else { return Ok(false) };
-        transport.step(own, &mut self.inbox, &mut self.tensors, network)?;
-        let newly_finished = transport.finished() - self.finished as u64;
-        for _ in 0..newly_finished {
-            self.check()?;
-            self.finished += 1;
-            self.active = self.active.map(|(began, _)| (began, network.now));
-            report.checked += 1;
-        }
-        Ok(newly_finished > 0)
-    }
-
-    fn check(&mut self) -> Result<(), Violation> {
-        if self.job.mismatch.as_ref().is_some_and(|it| it.index == self.finished) {
-            return Err(self.unexpected("the ranks' calls differ, yet it finished"));
-        }
-        let (_, mut buffers) = self.tensors.0.pop_first().expect("a finished call was started");
-        let (output, expected) =
-            (buffers.output(), self.run.work[self.finished].expected(self.rank));
-        if output == expected {
-            return Ok(());
-        }
-        let call = self.job.calls[self.finished];
-        let size = call.data_type.size();
-        let pairs = output.chunks(size).zip(expected.chunks(size));
-        let (index, (got, due)) =
-            pairs.enumerate().find(|(_, (a, b))| a != b).expect("they differ");
-        let name = self.name();
-        Err(Violation::Wrong(format!(
-            "{name}, {call:?}: element {index} is {got:x?}, not {due:x?}"
-        )))
-    }
-
-    fn end_if_done(&mut self, network: &mut Network, report: &mut Report) -> Result<(), Violation> {
-        let Some(transport) = &mut self.transport else { return Ok(()) };
-        let (is_full, schedule) = (transport.is_full(), transport.schedule());
-        if let (true, Progress { finished, call: Some(call), .. }) =
-            (schedule.is_mismatched(), schedule.progress())
-        {
-            if self.job.mismatch.as_ref().is_none_or(|it| it.index as u64 != finished) {
-                return Err(self.unexpected(format!("call {} counts as mismatched", finished + 1)));
-            }
-            if !std::mem::replace(&mut self.reported_mismatch, true) {
-                self.say(network, &Request::Mismatch { number: finished + 1, call });
-            }
-        }
-        // A real rank leaves on the verdict alone. This one must also see the mismatch itself.
-        let has_failed = self.reported_mismatch && self.verdict.is_some() && !is_full;
-        if has_failed || self.finished == self.job.calls.len() {
-            let failure = self.verdict.take().filter(|_| has_failed);
-            self.say(network, &Request::Leave { finished: self.finished as u64, failure });
-            report.mismatched += u64::from(has_failed);
-            self.is_gone = true;
-        }
-        Ok(())
+            // A stream takes any part of what it is offered, and cuts frames anywhere.
+            let length = network.rng.random_range(1..=8 * length).min(length);
+            bytes.truncate(length);
+            network.write(end, bytes);
+            length
+        });
+        written > 0
     }
 }

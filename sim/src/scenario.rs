@@ -8,7 +8,7 @@ use switchsum_protocol::slot::TAG_BITS;
 use switchsum_protocol::worker::Traffic;
 use switchsum_switch::Counters;
 
-use crate::world::World;
+use crate::Trial;
 
 /// Some switches, the jobs on them, and the links between.
 #[derive(Clone, Debug)]
@@ -90,7 +90,7 @@ pub struct Report {
     pub checked: u64,
     /// Ranks that ended in a mismatch.
     pub mismatched: u64,
-    /// Ranks that were sent round the ring for lack of room.
+    /// Ranks that started off the switch for lack of room.
     pub fallbacks: u64,
     /// From the first call's start on any rank to the last call's end.
     pub elapsed: Duration,
@@ -159,6 +159,6 @@ impl Scenario {
 
     /// [`Scenario::run`] on switches whose round tags have `BITS` bits.
     pub fn run_with_tag_width<const BITS: u32>(&self) -> Result<Report, Violation> {
-        World::<BITS>::new(self).run()
+        Trial::new(self.clone()).run_with_tag_width::<BITS>().map(|it| it.report)
     }
 }

@@ -4,36 +4,86 @@ use std::collections::BTreeMap;
 
 use rand::Rng;
 use rand::rngs::SmallRng;
-use switchsum_protocol::call::{Call, Collective, DataType};
+use switchsum_protocol::Rank;
+use switchsum_protocol::call::{Call, Collective, DataType, Pattern};
 use switchsum_protocol::number::BLOCK;
+use switchsum_protocol::work::{Exchange, Message, Work as Request};
 use switchsum_protocol::worker::{Tensor, Tensors};
 
 use crate::draw::pick;
-use crate::reference;
+use crate::{Transfer, reference};
 
-/// One call's inputs on all ranks, and its result.
+/// One call on all ranks.
 pub struct Work {
-    call: Call,
-    inputs: Vec<Vec<u8>>,
-    result: Vec<u8>,
+    pub parts: Vec<Option<Part>>,
+}
+
+/// What one rank asks for, brings, and must end with.
+pub struct Part {
+    pub request: Request,
+    pub expected: Vec<u8>,
+    input: Vec<u8>,
+    is_in_place: bool,
+}
+
+impl Part {
+    pub fn buffers(&self) -> Buffers {
+        let output = (!self.is_in_place).then(|| vec![0xa5; self.expected.len()]);
+        Buffers { input: self.input.clone(), output }
+    }
 }
 
 impl Work {
-    pub fn draw(rng: &mut SmallRng, call: Call, world: usize) -> Self {
+    /// Released ranks sum short tensors like any other, so that is the caller's to say.
+    pub fn draw(rng: &mut SmallRng, call: Call, world: usize, is_short_precise: bool) -> Self {
         let oddities = pick(rng, &[0, 0, 0, 1, 1 + call.count.min(1000) / 4]);
         let inputs: Vec<_> = (0..world).map(|_| draw_input(rng, &call, oddities)).collect();
-        Self { call, result: reference::result(&call, &inputs), inputs }
+        let mut due = call;
+        if let Some(reduction) = due.reduction.as_mut().filter(|_| is_short_precise && call.count <= 1024) {
+            reduction.precise = true;
+        }
+        let result = reference::result(&due, &inputs);
+        let is_in_place = !matches!(call.collective, Collective::ReduceScatter | Collective::AllGather);
+        let part = |rank: usize| {
+            let expected = reference::share(&call, rank, &inputs, &result).to_vec();
+            Some(Part { request: Request::Call(call), expected, input: inputs[rank].clone(), is_in_place })
+        };
+        Self { parts: (0..world).map(part).collect() }
     }
 
-    pub fn expected(&self, rank: usize) -> &[u8] {
-        reference::share(&self.call, rank, &self.inputs, &self.result)
+    /// `tag` must be no other message's.
+    pub fn draw_transfer(rng: &mut SmallRng, transfer: Transfer, world: usize, tag: u64) -> Self {
+        let elements = |rng: &mut SmallRng, data_type, count| draw_input(rng, &Call::new(Collective::Broadcast, data_type, count), 0);
+        let part = |request, input, expected| Some(Part { request, expected, input, is_in_place: false });
+        let mut parts: Vec<_> = (0..world).map(|_| None).collect();
+        match transfer {
+            Transfer::Message { from, to, data_type, count, names_sender } => {
+                let (message, data) = (Message::new(tag, data_type, count), elements(rng, data_type, count));
+                let sender = names_sender.then_some(Rank(from as u16));
+                parts[from] = part(Request::Send(Rank(to as u16), message), data.clone(), Vec::new());
+                parts[to] = part(Request::Receive(sender, message), Vec::new(), data);
+            }
+            Transfer::Exchange { pattern, root, data_type, most } => {
+                let mut between = |from: usize, to: usize| {
+                    let is_used = (pattern != Pattern::Gather || to == root) && (pattern != Pattern::Scatter || from == root);
+                    let count = if is_used { rng.random_range(0..=most) } else { 0 };
+                    elements(rng, data_type, count)
+                };
+                let sent: Vec<Vec<_>> = (0..world).map(|from| (0..world).map(|to| between(from, to)).collect()).collect();
+                let root = (pattern != Pattern::AllToAll).then_some(Rank(root as u16));
+                let counts = |parts: &[Vec<u8>]| parts.iter().map(|it| it.len() / data_type.size()).collect();
+                for (rank, slot) in parts.iter_mut().enumerate() {
+                    let received: Vec<_> = sent.iter().map(|row| row[rank].clone()).collect();
+                    let exchange = Exchange::new(pattern, data_type, root, counts(&sent[rank]), counts(&received));
+                    *slot = part(Request::Exchange(exchange), sent[rank].concat(), received.concat());
+                }
+            }
+        }
+        Self { parts }
     }
 
-    pub fn buffers(&self, rank: usize) -> Buffers {
-        let is_apart =
-            matches!(self.call.collective, Collective::ReduceScatter | Collective::AllGather);
-        let output = is_apart.then(|| vec![0xa5; self.expected(rank).len()]);
-        Buffers { input: self.inputs[rank].clone(), output }
+    pub fn part(&self, rank: usize) -> &Part {
+        self.parts[rank].as_ref().expect("the rank has a part")
     }
 }
 
@@ -92,7 +142,7 @@ impl Tensor for Buffers {
     }
 }
 
-/// A rank's unfinished calls, by number.
+/// A rank's unfinished calls, by ticket.
 #[derive(Default)]
 pub struct Unfinished(pub BTreeMap<u64, Buffers>);
 

@@ -205,6 +205,11 @@ impl Session {
         self.calls.path()
     }
 
+    /// Whether it knows that every rank can reach every other, which failing over needs.
+    pub fn is_meshed(&self) -> bool {
+        self.mesh.is_whole()
+    }
+
     /// How far its collectives have come.
     pub fn progress(&self) -> Progress {
         self.calls.progress()

@@ -4,3 +4,4 @@ mod fuzz;
 mod goodput;
 mod model;
 mod seeds;
+mod trials;

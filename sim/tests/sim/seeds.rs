@@ -1,7 +1,7 @@
 //! No wrong bit and no stall, whatever the seed.
 
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use switchsum_protocol::call::{Algorithm, Call, Collective, DataType, Op};
@@ -9,7 +9,7 @@ use switchsum_sim::{Job, Link, Report, Scenario, Violation};
 use switchsum_switch::DropReason;
 
 /// `SWITCHSUM_SEEDS` is one seed, which is traced, or a range such as `0..1000000`.
-fn chosen_seeds() -> Option<Range<u64>> {
+pub fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("SWITCHSUM_SEEDS").ok()?;
     let parse = |it: &str| it.parse::<u64>().expect("SWITCHSUM_SEEDS must be SEED or FIRST..END");
     let seeds = match text.split_once("..") {
@@ -21,14 +21,19 @@ fn chosen_seeds() -> Option<Range<u64>> {
 }
 
 fn run(seed: u64, trace: bool) -> Report {
-    let cause = match catch_unwind(|| Scenario { trace, ..Scenario::draw(seed) }.run()) {
+    replayable(seed, "every_seed", || Scenario { trace, ..Scenario::draw(seed) }.run())
+}
+
+/// What `run` gives, or a panic that says how to replay it as part of `test`.
+pub fn replayable<T>(seed: u64, test: &str, run: impl FnOnce() -> Result<T, Violation> + UnwindSafe) -> T {
+    let cause = match catch_unwind(run) {
         Ok(Ok(report)) => return report,
         Ok(Err(violation)) => violation.to_string(),
         Err(_) => "a panic".into(),
     };
     panic!(
         "seed {seed}: {cause}\nreplay it with a trace:\n  \
-         SWITCHSUM_SEEDS={seed} cargo test -p switchsum-sim --test sim every_seed -- --nocapture"
+         SWITCHSUM_SEEDS={seed} cargo test -p switchsum-sim --test sim {test} -- --nocapture"
     );
 }
 
