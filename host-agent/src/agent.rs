@@ -55,7 +55,9 @@ pub fn local_error(what: &str) -> impl Fn(io::Error) -> Failure {
 fn settings_of(config: &Config, meeting: Option<Meeting>) -> Result<Settings, Failure> {
     let invalid = |message: &str| Err(Failure::new(ErrorKind::Settings, message));
     if config.switch.is_none() && config.algorithm == Algorithm::Switch {
-        return invalid("SWITCHSUM_ALGORITHM is switch, but SWITCHSUM_SWITCH is not set; set it to HOST[:PORT]");
+        return invalid(
+            "SWITCHSUM_ALGORITHM is switch, but SWITCHSUM_SWITCH is not set; set it to HOST[:PORT]",
+        );
     }
     if meeting.is_none() && config.world_size > 1 {
         return invalid(
@@ -122,7 +124,8 @@ impl Agent {
                 self.act(action);
                 has_acted = true;
             }
-            let written = self.session.transmit(|connection, slices| self.streams.write(connection, slices));
+            let written =
+                self.session.transmit(|connection, slices| self.streams.write(connection, slices));
             if written == 0 && !has_acted {
                 return;
             }
@@ -136,7 +139,9 @@ impl Agent {
                 self.open_rendezvous(controller);
                 self.connect(connection, controller, Stage::ConnectingToController);
             }
-            Action::Connect(connection, address) => self.connect(connection, address, Stage::ConnectingToRank),
+            Action::Connect(connection, address) => {
+                self.connect(connection, address, Stage::ConnectingToRank)
+            }
             Action::Close(connection) => self.streams.close(connection),
             Action::StartAccepting => self.is_accepting = true,
             Action::StopAccepting => self.listener = None,
@@ -152,7 +157,11 @@ impl Agent {
 
     fn open_rendezvous(&mut self, address: SocketAddrV4) {
         if self.config.switch.is_none() && self.config.rank == 0 && self.rendezvous.is_none() {
-            let ip = if address.ip().is_loopback() { self.listening_address(*address.ip()) } else { Ipv4Addr::UNSPECIFIED };
+            let ip = if address.ip().is_loopback() {
+                self.listening_address(*address.ip())
+            } else {
+                Ipv4Addr::UNSPECIFIED
+            };
             // If the port is taken, its owner may be a second rank 0, and will say so.
             match Rendezvous::at(SocketAddrV4::new(ip, address.port())) {
                 Ok(rendezvous) => (self.rendezvous, self.bind_error) = (Some(rendezvous), None),
@@ -174,7 +183,11 @@ impl Agent {
     }
 
     /// Opens the sockets that a rank names when it joins, before it knows which it will use.
-    fn endpoints(&mut self, local: Ipv4Addr, controller: SocketAddrV4) -> Result<Endpoints, Failure> {
+    fn endpoints(
+        &mut self,
+        local: Ipv4Addr,
+        controller: SocketAddrV4,
+    ) -> Result<Endpoints, Failure> {
         if let Some(endpoints) = self.endpoints {
             return Ok(endpoints);
         }
@@ -187,7 +200,8 @@ impl Agent {
             let udp = self.udp.insert(udp.map_err(local_error("open a UDP socket"))?);
             endpoints.udp_port = udp.port;
             if self.config.algorithm != Algorithm::Ring {
-                (endpoints.slots, endpoints.lanes, endpoints.max_lanes) = udp.pool(self.config.slots, self.config.lanes)?;
+                (endpoints.slots, endpoints.lanes, endpoints.max_lanes) =
+                    udp.pool(self.config.slots, self.config.lanes)?;
             }
         }
         (self.listener, self.endpoints) = (Some(Arc::new(listener)), Some(endpoints));
@@ -206,10 +220,18 @@ impl Agent {
 
     /// Sends packets, waits for at most `patience`, and gives the session what came. A call that
     /// `is_blocking` has its thread to itself.
-    pub fn wait(&mut self, mut tensors: Option<&mut dyn Tensors>, waker: &Waker, patience: Duration, is_blocking: bool) {
+    pub fn wait(
+        &mut self,
+        mut tensors: Option<&mut dyn Tensors>,
+        waker: &Waker,
+        patience: Duration,
+        is_blocking: bool,
+    ) {
         let mut deadline = self.session.poll_timeout().min(self.now() + patience);
         let mut udp = None;
-        if let (Some(socket), Some(tensors), Some(worker)) = (&mut self.udp, &mut tensors, self.session.worker()) {
+        if let (Some(socket), Some(tensors), Some(worker)) =
+            (&mut self.udp, &mut tensors, self.session.worker())
+        {
             match socket.send(worker, *tensors, is_blocking) {
                 Ok(Some(wake_at)) => deadline = deadline.min(wake_at),
                 Ok(None) => return,
@@ -228,13 +250,21 @@ impl Agent {
         fds.push(listener.map_or_else(unused, |it| PollFd::new(it, PollFlags::IN)));
         fds.extend(self.streams.open.values().map(|it| PollFd::new(&it.socket, it.interest())));
         socket::wait(&mut fds, deadline.saturating_sub(self.start.elapsed()));
-        let [has_packets, is_woken, has_callers] = [0, 1, 2].map(|at| !(fds[at].revents() - PollFlags::OUT).is_empty());
-        let ready = self.streams.open.keys().zip(&fds[3..]).map(|(&connection, fd)| (connection, fd.revents()));
+        let [has_packets, is_woken, has_callers] =
+            [0, 1, 2].map(|at| !(fds[at].revents() - PollFlags::OUT).is_empty());
+        let ready = self
+            .streams
+            .open
+            .keys()
+            .zip(&fds[3..])
+            .map(|(&connection, fd)| (connection, fd.revents()));
         let ready: Vec<_> = ready.filter(|it| !it.1.is_empty()).collect();
         if is_woken {
             waker.clear();
         }
-        if let (Some(socket), Some(tensors), Some(worker)) = (&mut self.udp, tensors, self.session.worker()) {
+        if let (Some(socket), Some(tensors), Some(worker)) =
+            (&mut self.udp, tensors, self.session.worker())
+        {
             socket.receive_and_time(worker, tensors, has_packets);
         }
         if has_callers {
@@ -246,9 +276,12 @@ impl Agent {
     fn accept(&mut self) {
         while let Some(listener) = self.accepting() {
             match listener.accept().and_then(|(stream, _)| socket::prepare(stream)) {
-                Ok(stream) => self.streams.insert(self.session.handle_accept(), stream, Stage::Open),
+                Ok(stream) => {
+                    self.streams.insert(self.session.handle_accept(), stream, Stage::Open)
+                }
                 Err(error) if socket::is_transient(&error) => return,
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted || raise_file_limit() => {}
+                Err(error)
+                    if error.kind() == io::ErrorKind::ConnectionAborted || raise_file_limit() => {}
                 Err(error) => {
                     self.warnings.push(format!("cannot accept other ranks' connections: {error}"));
                     self.listener = None;
@@ -276,7 +309,9 @@ impl Agent {
                 (Err(error), _) => self.close(connection, &error),
                 (Ok(local), Some(controller)) if stage == Stage::ConnectingToController => {
                     match self.endpoints(*local.ip(), controller) {
-                        Ok(endpoints) => self.session.handle_controller_open(now, connection, endpoints),
+                        Ok(endpoints) => {
+                            self.session.handle_controller_open(now, connection, endpoints)
+                        }
                         Err(failure) => self.session.fail(now, failure),
                     }
                 }
@@ -288,9 +323,11 @@ impl Agent {
     /// `failure` of a join, unless its real cause is that another program has the rendezvous' port.
     pub fn explain_join(&self, failure: Failure) -> Failure {
         match (&self.bind_error, &self.session.settings().meeting, failure.kind) {
-            (Some(error), Some(meeting), ErrorKind::Unreachable | ErrorKind::RankLost | ErrorKind::Timeout) => {
-                meeting.unreachable(&error.to_string())
-            }
+            (
+                Some(error),
+                Some(meeting),
+                ErrorKind::Unreachable | ErrorKind::RankLost | ErrorKind::Timeout,
+            ) => meeting.unreachable(&error.to_string()),
             _ => failure,
         }
     }

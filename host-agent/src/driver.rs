@@ -40,7 +40,11 @@ pub struct Snapshot {
 
 impl Snapshot {
     fn of(Agent { session, .. }: &Agent) -> Self {
-        Self { finished: session.progress().finished, traffic: session.traffic(), path: session.path() }
+        Self {
+            finished: session.progress().finished,
+            traffic: session.traffic(),
+            path: session.path(),
+        }
     }
 }
 
@@ -99,7 +103,9 @@ impl Driver {
         let now = agent.now();
         // While the others are being told of a failure, no call may report it and exit.
         let may_start = |agent: &Agent| agent.session.state() != State::Failing;
-        while may_start(&agent) && let Some(mut lent) = backlog.next() {
+        while may_start(&agent)
+            && let Some(mut lent) = backlog.next()
+        {
             match lent.task.start(&mut agent.session, now) {
                 Ok(ticket) => drop(backlog.started.insert(ticket, lent)),
                 Err(_) if !may_start(&agent) => drop(backlog.started.insert(0, lent)),
@@ -129,18 +135,30 @@ impl Driver {
         if let State::Broken(Breakage { failure, is_local, .. }) = agent.session.state() {
             let own = blocking.as_mut().filter(|it| it.ticket.is_some() && it.outcome.is_none());
             let is_news = own.is_some() || !backlog.started.is_empty();
-            if is_news && !is_local && matches!(failure.kind, ErrorKind::Aborted | ErrorKind::RankLost) {
+            if is_news
+                && !is_local
+                && matches!(failure.kind, ErrorKind::Aborted | ErrorKind::RankLost)
+            {
                 head_start = HEAD_START;
             }
             own.into_iter().for_each(|own| own.outcome = Some(Err(failure.clone())));
-            ended.extend(std::mem::take(&mut backlog.started).into_values().map(|it| (it, Err(failure.clone()))));
+            ended.extend(
+                std::mem::take(&mut backlog.started)
+                    .into_values()
+                    .map(|it| (it, Err(failure.clone()))),
+            );
         }
         let is_over = ends_wait(&agent);
         if !ended.is_empty() || blocking.as_ref().is_some_and(|it| it.outcome.is_some()) {
             *lock(&self.snapshot) = Snapshot::of(&agent);
         } else if !is_over && agent.warnings.is_empty() {
             let is_blocking = blocking.is_some();
-            agent.wait(Some(&mut tensors(backlog, &mut blocking)), &self.agent.waker, TICK, is_blocking);
+            agent.wait(
+                Some(&mut tensors(backlog, &mut blocking)),
+                &self.agent.waker,
+                TICK,
+                is_blocking,
+            );
         }
         let warnings = std::mem::take(&mut agent.warnings);
         drop(agent);
@@ -214,8 +232,12 @@ impl Driver {
 
     /// Drives until the session has joined or shrunk, or has failed to.
     pub fn settle(&self) -> Result<(), Failure> {
-        let is_settled = |it: &Agent| !matches!(it.session.state(), State::Joining | State::Failing);
-        self.drive(|backlog| self.step(backlog, None, &is_settled), || self.agent.cancel(interrupted()));
+        let is_settled =
+            |it: &Agent| !matches!(it.session.state(), State::Joining | State::Failing);
+        self.drive(
+            |backlog| self.step(backlog, None, &is_settled),
+            || self.agent.cancel(interrupted()),
+        );
         match self.agent.lock().session.state() {
             State::Broken(breakage) => Err(breakage.failure.clone()),
             _ => Ok(()),
@@ -261,11 +283,15 @@ impl Driver {
         }
         self.changed.notify_all();
         if !std::mem::replace(&mut queue.has_thread, true) {
-            let (thread, this) = (std::thread::Builder::new().name("switchsum".into()), self.clone());
+            let (thread, this) =
+                (std::thread::Builder::new().name("switchsum".into()), self.clone());
             if let Err(error) = thread.spawn(move || this.serve()) {
                 queue.has_thread = false;
                 drop(queue);
-                self.cancel(Failure::new(ErrorKind::Other, format!("cannot start a thread: {error}")));
+                self.cancel(Failure::new(
+                    ErrorKind::Other,
+                    format!("cannot start a thread: {error}"),
+                ));
             }
         }
     }
@@ -279,7 +305,8 @@ impl Driver {
             }
             drop(queue);
             let mut backlog = lock(&self.backlog);
-            if catch_unwind(AssertUnwindSafe(|| self.step(&mut backlog, None, &|_| false))).is_err() {
+            if catch_unwind(AssertUnwindSafe(|| self.step(&mut backlog, None, &|_| false))).is_err()
+            {
                 self.agent.cancel(Failure::new(ErrorKind::Other, "the background thread panicked"));
             }
             queue = self.hand_back(backlog);
@@ -290,7 +317,8 @@ impl Driver {
     pub fn retire(&self) {
         lock(&self.queue).is_closed = true;
         self.changed.notify_all();
-        let closed = Failure::new(ErrorKind::Aborted, "the group was closed before the message came");
+        let closed =
+            Failure::new(ErrorKind::Aborted, "the group was closed before the message came");
         let backlog = std::mem::take(&mut *lock(&self.backlog));
         for Lent { task, loan } in backlog.started.into_values().chain(backlog.waiting) {
             loan.give_back(Err(self.explain(task.label, &closed)));
@@ -304,12 +332,18 @@ impl Driver {
         self.retire();
         let is_interrupted = std::cell::Cell::new(false);
         let is_closed = |it: &Agent| it.session.state() == State::Closed;
-        self.drive(|backlog| self.step(backlog, None, &is_closed) || is_interrupted.get(), || is_interrupted.set(true));
+        self.drive(
+            |backlog| self.step(backlog, None, &is_closed) || is_interrupted.get(),
+            || is_interrupted.set(true),
+        );
         self.agent.close();
     }
 }
 
-fn tensors<'a, 'b>(backlog: &'a mut Backlog, blocking: &'a mut Option<&mut Blocking<'b>>) -> AllTensors<'a, 'b> {
+fn tensors<'a, 'b>(
+    backlog: &'a mut Backlog,
+    blocking: &'a mut Option<&mut Blocking<'b>>,
+) -> AllTensors<'a, 'b> {
     let blocking = blocking.as_mut().and_then(|it| Some((it.ticket?, &mut *it.tensor)));
     AllTensors { backlog, blocking }
 }

@@ -7,13 +7,19 @@ use crate::handle::Handle;
 use crate::transfer::Transfer;
 
 fn all_to_all(counts: Option<(&[usize], &[usize])>) -> Transfer {
-    let (send_counts, recv_counts) = counts.map(|(sends, receives)| (sends.into(), receives.into())).unzip();
+    let (send_counts, recv_counts) =
+        counts.map(|(sends, receives)| (sends.into(), receives.into())).unzip();
     Transfer::AllToAll { send_counts, recv_counts }
 }
 
 /// Blocking calls. They keep every bit, and go from rank to rank whatever the algorithm.
 impl Group {
-    fn exchange<T: Element>(&mut self, transfer: Transfer, input: &[T], output: &mut [T]) -> Result<()> {
+    fn exchange<T: Element>(
+        &mut self,
+        transfer: Transfer,
+        input: &[T],
+        output: &mut [T],
+    ) -> Result<()> {
         self.transfer(transfer, T::TYPE, &mut Pair::new(input, output)).map(drop)
     }
 
@@ -25,7 +31,12 @@ impl Group {
 
     /// Fills `data` with the next message that has `tag`, from the rank `from` or with `None` from
     /// any. Returns the sender.
-    pub fn recv<T: Element>(&mut self, data: &mut [T], from: impl Into<Option<usize>>, tag: u64) -> Result<usize> {
+    pub fn recv<T: Element>(
+        &mut self,
+        data: &mut [T],
+        from: impl Into<Option<usize>>,
+        tag: u64,
+    ) -> Result<usize> {
         let transfer = Transfer::Recv { from: from.into(), tag };
         self.transfer(transfer, T::TYPE, &mut Pair::new([], data)).map(Option::unwrap_or_default)
     }
@@ -52,17 +63,34 @@ impl Group {
     }
 
     /// [`Group::gather`] of inputs whose lengths the root gives.
-    pub fn gather_v<T: Element>(&mut self, input: &[T], output: &mut [T], counts: &[usize], root: usize) -> Result<()> {
+    pub fn gather_v<T: Element>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        counts: &[usize],
+        root: usize,
+    ) -> Result<()> {
         self.exchange(Transfer::Gather { root, counts: Some(counts.into()) }, input, output)
     }
 
     /// Cuts the root's `input` into equal parts, and gives rank r part r. Others' may be empty.
-    pub fn scatter<T: Element>(&mut self, input: &[T], output: &mut [T], root: usize) -> Result<()> {
+    pub fn scatter<T: Element>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        root: usize,
+    ) -> Result<()> {
         self.exchange(Transfer::Scatter { root, counts: None }, input, output)
     }
 
     /// [`Group::scatter`] of parts whose lengths the root gives.
-    pub fn scatter_v<T: Element>(&mut self, input: &[T], counts: &[usize], output: &mut [T], root: usize) -> Result<()> {
+    pub fn scatter_v<T: Element>(
+        &mut self,
+        input: &[T],
+        counts: &[usize],
+        output: &mut [T],
+        root: usize,
+    ) -> Result<()> {
         self.exchange(Transfer::Scatter { root, counts: Some(counts.into()) }, input, output)
     }
 }
@@ -78,12 +106,19 @@ impl Group {
     }
 
     /// Starts [`Group::recv`]. The handle also gives the sender.
-    pub fn recv_async<T: Element, B>(&mut self, data: B, from: impl Into<Option<usize>>, tag: u64) -> Handle<(B, usize)>
+    pub fn recv_async<T: Element, B>(
+        &mut self,
+        data: B,
+        from: impl Into<Option<usize>>,
+        tag: u64,
+    ) -> Handle<(B, usize)>
     where
         B: AsMut<[T]> + Send + 'static,
     {
         let transfer = Transfer::Recv { from: from.into(), tag };
-        self.submit(transfer, T::TYPE, Pair::new([], data), |it, sender| (it.1, sender.unwrap_or_default()))
+        self.submit(transfer, T::TYPE, Pair::new([], data), |it, sender| {
+            (it.1, sender.unwrap_or_default())
+        })
     }
 
     /// Starts [`Group::all_to_all`].
@@ -111,7 +146,12 @@ impl Group {
     }
 
     /// Starts [`Group::gather`].
-    pub fn gather_async<T: Element, I, O>(&mut self, input: I, output: O, root: usize) -> Handle<(I, O)>
+    pub fn gather_async<T: Element, I, O>(
+        &mut self,
+        input: I,
+        output: O,
+        root: usize,
+    ) -> Handle<(I, O)>
     where
         I: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
@@ -120,7 +160,13 @@ impl Group {
     }
 
     /// Starts [`Group::gather_v`].
-    pub fn gather_v_async<T: Element, I, O>(&mut self, input: I, output: O, counts: &[usize], root: usize) -> Handle<(I, O)>
+    pub fn gather_v_async<T: Element, I, O>(
+        &mut self,
+        input: I,
+        output: O,
+        counts: &[usize],
+        root: usize,
+    ) -> Handle<(I, O)>
     where
         I: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
@@ -129,7 +175,12 @@ impl Group {
     }
 
     /// Starts [`Group::scatter`].
-    pub fn scatter_async<T: Element, I, O>(&mut self, input: I, output: O, root: usize) -> Handle<(I, O)>
+    pub fn scatter_async<T: Element, I, O>(
+        &mut self,
+        input: I,
+        output: O,
+        root: usize,
+    ) -> Handle<(I, O)>
     where
         I: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
@@ -138,7 +189,13 @@ impl Group {
     }
 
     /// Starts [`Group::scatter_v`].
-    pub fn scatter_v_async<T: Element, I, O>(&mut self, input: I, counts: &[usize], output: O, root: usize) -> Handle<(I, O)>
+    pub fn scatter_v_async<T: Element, I, O>(
+        &mut self,
+        input: I,
+        counts: &[usize],
+        output: O,
+        root: usize,
+    ) -> Handle<(I, O)>
     where
         I: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,

@@ -40,17 +40,32 @@ pub struct Group {
 /// An [`Operation`] or a [`Transfer`].
 pub(crate) trait Request {
     /// Its name, whether it is a collective, and what it comes to.
-    fn work(self, data_type: DataType, tensor: &mut dyn Tensor, place: (usize, usize)) -> (&'static str, bool, Result<Work, Failure>);
+    fn work(
+        self,
+        data_type: DataType,
+        tensor: &mut dyn Tensor,
+        place: (usize, usize),
+    ) -> (&'static str, bool, Result<Work, Failure>);
 }
 
 impl Request for Operation {
-    fn work(self, data_type: DataType, tensor: &mut dyn Tensor, (_, world): (usize, usize)) -> (&'static str, bool, Result<Work, Failure>) {
+    fn work(
+        self,
+        data_type: DataType,
+        tensor: &mut dyn Tensor,
+        (_, world): (usize, usize),
+    ) -> (&'static str, bool, Result<Work, Failure>) {
         (self.collective().name(), true, self.describe(data_type, tensor, world).map(Work::Call))
     }
 }
 
 impl Request for Transfer {
-    fn work(self, data_type: DataType, tensor: &mut dyn Tensor, place: (usize, usize)) -> (&'static str, bool, Result<Work, Failure>) {
+    fn work(
+        self,
+        data_type: DataType,
+        tensor: &mut dyn Tensor,
+        place: (usize, usize),
+    ) -> (&'static str, bool, Result<Work, Failure>) {
         (self.name(), self.is_collective(), self.describe(data_type, tensor, place))
     }
 }
@@ -69,9 +84,14 @@ impl Group {
     pub fn join(config: Config) -> Result<Self> {
         config.validate()?;
         let explain = |failure: Failure| {
-            Error::during(format_args!("rank {} cannot join job {:?}", config.rank, config.job), &failure)
+            Error::during(
+                format_args!("rank {} cannot join job {:?}", config.rank, config.job),
+                &failure,
+            )
         };
-        if let Some(warning) = config.unnamed_warning().filter(|_| config.switch.is_some() && config.world_size > 1) {
+        if let Some(warning) =
+            config.unnamed_warning().filter(|_| config.switch.is_some() && config.world_size > 1)
+        {
             config.warn(format_args!("{warning}"));
         }
         let agent = Agent::new(&config).and_then(SharedAgent::spawn).map_err(explain)?;
@@ -127,13 +147,24 @@ impl Group {
         Stats::of(snapshot.finished, snapshot.traffic, self.drops.read())
     }
 
-    fn task(&mut self, request: impl Request, data_type: DataType, tensor: &mut dyn Tensor) -> Task {
-        let (name, is_collective, work) = request.work(data_type, tensor, (self.rank(), self.world_size()));
+    fn task(
+        &mut self,
+        request: impl Request,
+        data_type: DataType,
+        tensor: &mut dyn Tensor,
+    ) -> Task {
+        let (name, is_collective, work) =
+            request.work(data_type, tensor, (self.rank(), self.world_size()));
         self.collectives += u64::from(is_collective);
         Task::new(Label(name, is_collective.then_some(self.collectives)), work, tensor)
     }
 
-    fn run(&mut self, request: impl Request, data_type: DataType, tensor: &mut dyn Tensor) -> Outcome {
+    fn run(
+        &mut self,
+        request: impl Request,
+        data_type: DataType,
+        tensor: &mut dyn Tensor,
+    ) -> Outcome {
         let task = self.task(request, data_type, tensor);
         if self.is_replaced {
             return Err(self.driver.explain(task.label, &replaced()));
@@ -164,12 +195,22 @@ impl Group {
     }
 
     /// Any collective that a switch can carry, on elements whose type is known only at run time.
-    pub fn call(&mut self, operation: Operation, data_type: DataType, tensor: &mut dyn Tensor) -> Result<()> {
+    pub fn call(
+        &mut self,
+        operation: Operation,
+        data_type: DataType,
+        tensor: &mut dyn Tensor,
+    ) -> Result<()> {
         self.run(operation, data_type, tensor).map(drop)
     }
 
     /// Starts [`Group::call`] in the background. The handle gives the tensor back.
-    pub fn call_async<T>(&mut self, operation: Operation, data_type: DataType, tensor: T) -> Handle<T>
+    pub fn call_async<T>(
+        &mut self,
+        operation: Operation,
+        data_type: DataType,
+        tensor: T,
+    ) -> Handle<T>
     where
         T: Tensor + Send + 'static,
     {
@@ -178,12 +219,22 @@ impl Group {
 
     /// Any call that goes from rank to rank, on elements whose type is known only at run time. For a
     /// message, it returns the rank at the other end.
-    pub fn transfer(&mut self, transfer: Transfer, data_type: DataType, tensor: &mut dyn Tensor) -> Result<Option<usize>> {
+    pub fn transfer(
+        &mut self,
+        transfer: Transfer,
+        data_type: DataType,
+        tensor: &mut dyn Tensor,
+    ) -> Result<Option<usize>> {
         self.run(transfer, data_type, tensor)
     }
 
     /// Starts [`Group::transfer`] in the background. The handle also gives the tensor back.
-    pub fn transfer_async<T>(&mut self, transfer: Transfer, data_type: DataType, tensor: T) -> Handle<(T, Option<usize>)>
+    pub fn transfer_async<T>(
+        &mut self,
+        transfer: Transfer,
+        data_type: DataType,
+        tensor: T,
+    ) -> Handle<(T, Option<usize>)>
     where
         T: Tensor + Send + 'static,
     {
@@ -237,7 +288,10 @@ impl Group {
 
 impl std::fmt::Debug for Group {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Group").field("config", &self.driver.config).field("info", &self.info).finish()
+        f.debug_struct("Group")
+            .field("config", &self.driver.config)
+            .field("info", &self.info)
+            .finish()
     }
 }
 

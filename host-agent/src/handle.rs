@@ -43,13 +43,14 @@ impl<T: Tensor + Send, B: Send> Loan for Borrowed<T, B> {
     }
 
     fn give_back(self: Box<Self>, outcome: Outcome) {
-        let outcome = outcome.map(|peer| (self.unwrap)(self.tensor, peer));
+        let Self { tensor, unwrap, mailbox } = *self;
+        let outcome = outcome.map(|peer| unwrap(tensor, peer));
         let waker = {
-            let mut state = lock(&self.mailbox.state);
+            let mut state = lock(&mailbox.state);
             state.outcome = Some(outcome);
             state.waker.take()
         };
-        self.mailbox.delivered.notify_all();
+        mailbox.delivered.notify_all();
         waker.into_iter().for_each(Waker::wake);
     }
 }

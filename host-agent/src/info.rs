@@ -66,6 +66,14 @@ pub struct Stats {
 impl Stats {
     pub(crate) fn of(calls: u64, traffic: Traffic, kernel_drops: u64) -> Self {
         let Traffic { packets_sent, bytes_sent, packets_received, retransmits, probes } = traffic;
-        Self { calls, packets_sent, bytes_sent, packets_received, retransmits, probes, kernel_drops }
+        Self {
+            calls,
+            packets_sent,
+            bytes_sent,
+            packets_received,
+            retransmits,
+            probes,
+            kernel_drops,
+        }
     }
 }

@@ -33,8 +33,16 @@ impl SharedAgent {
     pub fn spawn(agent: Agent) -> Result<Arc<Self>, Failure> {
         let waker = || Waker::new().map_err(local_error("open a socket"));
         let (turns, cancelled, is_closed) = Default::default();
-        let shared = Arc::new(Self { waker: waker()?, agent: Mutex::new(agent), turns, cancelled, is_closed, closer: waker()? });
-        let (thread, kept) = (std::thread::Builder::new().name("switchsum-ctl".into()), shared.clone());
+        let shared = Arc::new(Self {
+            waker: waker()?,
+            agent: Mutex::new(agent),
+            turns,
+            cancelled,
+            is_closed,
+            closer: waker()?,
+        });
+        let (thread, kept) =
+            (std::thread::Builder::new().name("switchsum-ctl".into()), shared.clone());
         thread.spawn(move || kept.keep()).map_err(local_error("start a thread"))?;
         Ok(shared)
     }
@@ -48,7 +56,9 @@ impl SharedAgent {
     fn with_cancellation<'a>(&self, mut agent: MutexGuard<'a, Agent>) -> MutexGuard<'a, Agent> {
         let now = || agent.now();
         match lock(&self.cancelled).take().map(|failure| (now(), failure)) {
-            Some((now, failure)) if failure.kind == ErrorKind::Aborted => agent.session.abort(now, failure),
+            Some((now, failure)) if failure.kind == ErrorKind::Aborted => {
+                agent.session.abort(now, failure)
+            }
             Some((now, failure)) => agent.session.fail(now, failure),
             None => {}
         }
@@ -71,7 +81,9 @@ impl SharedAgent {
         let mut seen = 0;
         while !self.is_closed.load(Ordering::Acquire) {
             let turns = self.turns.load(Ordering::Relaxed);
-            let agent = match (std::mem::replace(&mut seen, turns) == turns).then(|| self.agent.try_lock()) {
+            let agent = match (std::mem::replace(&mut seen, turns) == turns)
+                .then(|| self.agent.try_lock())
+            {
                 Some(Ok(agent)) => Some(agent),
                 Some(Err(TryLockError::Poisoned(poisoned))) => Some(poisoned.into_inner()),
                 _ => None,
@@ -82,7 +94,10 @@ impl SharedAgent {
                 agent.flush(None);
                 agent.watched()
             });
-            let sockets = watched.iter().flatten().map(|(it, interest)| PollFd::from_borrowed_fd(it.as_fd(), *interest));
+            let sockets = watched
+                .iter()
+                .flatten()
+                .map(|(it, interest)| PollFd::from_borrowed_fd(it.as_fd(), *interest));
             let mut fds: Vec<_> = sockets.chain([self.closer.poll_fd()]).collect();
             if !self.is_closed.load(Ordering::Acquire) {
                 socket::wait(&mut fds, if watched.is_some() { IDLE } else { TICK });

@@ -19,28 +19,30 @@
 pub mod admin;
 mod agent;
 mod collectives;
-mod driver;
-mod exchanges;
-mod info;
-mod keeper;
-mod streams;
-mod sync;
-mod task;
-mod transfer;
-mod udp;
 mod config;
+mod driver;
 mod element;
 mod error;
+mod exchanges;
 mod group;
 mod handle;
+mod info;
+mod keeper;
 mod operation;
 mod rendezvous;
 #[doc(hidden)]
 pub mod server;
 mod socket;
+mod streams;
+mod sync;
+mod task;
+mod transfer;
+mod udp;
 
 pub use half::{bf16, f16};
-pub use switchsum_protocol::call::{Algorithm, Collective, DataType, Op, Path, Reduction, UnknownName};
+pub use switchsum_protocol::call::{
+    Algorithm, Collective, DataType, Op, Path, Reduction, UnknownName,
+};
 pub use switchsum_protocol::failure::ErrorKind;
 pub use switchsum_protocol::worker::Tensor;
 
@@ -48,10 +50,10 @@ pub use self::config::{Address, Config, InterruptHook, NoticeHook};
 pub use self::element::Element;
 pub use self::error::{Error, Result};
 pub use self::group::Group;
+pub use self::handle::Handle;
 pub use self::info::{Info, Stats};
 pub use self::keeper::Aborter;
-pub use self::streams::Descriptors;
-pub use self::transfer::Transfer;
-pub use self::handle::Handle;
 pub use self::operation::Operation;
 pub use self::rendezvous::Rendezvous;
+pub use self::streams::Descriptors;
+pub use self::transfer::Transfer;

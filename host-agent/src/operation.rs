@@ -79,10 +79,15 @@ pub fn invalid<T>(message: String) -> Result<T, Failure> {
 }
 
 /// The elements in a tensor's input and in its output.
-pub fn count_elements(data_type: DataType, tensor: &mut dyn Tensor) -> Result<(usize, usize), Failure> {
+pub fn count_elements(
+    data_type: DataType,
+    tensor: &mut dyn Tensor,
+) -> Result<(usize, usize), Failure> {
     let (input, output, size) = (tensor.input().len(), tensor.output().len(), data_type.size());
     match [input, output].into_iter().find(|it| !it.is_multiple_of(size)) {
-        Some(bytes) => invalid(format!("{bytes} bytes are not a whole number of {data_type} elements")),
+        Some(bytes) => {
+            invalid(format!("{bytes} bytes are not a whole number of {data_type} elements"))
+        }
         None => Ok((input / size, output / size)),
     }
 }

@@ -40,7 +40,8 @@ pub fn listen(ip: Ipv4Addr, ports: Option<RangeInclusive<u16>>) -> io::Result<Tc
         Ok(socket.into())
     };
     let Some(ports) = ports else { return at(0) };
-    let is_taken = |it: &io::Result<_>| it.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
+    let is_taken =
+        |it: &io::Result<_>| it.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
     ports.clone().map(at).find(|it| !is_taken(it)).unwrap_or_else(|| {
         let (low, high) = ports.into_inner();
         Err(io::Error::other(format!(
@@ -94,7 +95,8 @@ pub fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
 fn cap_retransmission_wait(stream: &TcpStream) {
     const TCP_RTO_MAX_MS: libc::c_int = 44;
     let (descriptor, milliseconds) = (std::os::fd::AsRawFd::as_raw_fd(stream), 1000 as libc::c_int);
-    let (value, length) = ((&raw const milliseconds).cast(), size_of::<libc::c_int>() as libc::socklen_t);
+    let (value, length) =
+        ((&raw const milliseconds).cast(), size_of::<libc::c_int>() as libc::socklen_t);
     // SAFETY: the descriptor is open, and `value` points to `length` bytes that outlive the call.
     unsafe { libc::setsockopt(descriptor, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, value, length) };
 }

@@ -72,7 +72,8 @@ impl Streams {
 
     /// Writes what the kernel takes. If the connection is broken, reading from it finds that out.
     pub fn write(&mut self, connection: Connection, slices: &[IoSlice<'_>]) -> usize {
-        let Some(stream) = self.open.get_mut(&connection).filter(|it| it.stage == Stage::Open) else {
+        let Some(stream) = self.open.get_mut(&connection).filter(|it| it.stage == Stage::Open)
+        else {
             return 0;
         };
         let written = match (&*stream.socket).write_vectored(slices) {

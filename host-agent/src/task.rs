@@ -54,7 +54,8 @@ impl Task {
     pub fn start(&mut self, session: &mut Session, now: Duration) -> Result<u64, Failure> {
         session.check_running()?;
         let work = self.work.take().expect("a task starts once");
-        session.start(now, work.inspect_err(|failure| session.fail(now, failure.clone()))?)
+        let work = work.inspect_err(|failure| session.fail(now, failure.clone()))?;
+        session.start(now, work)
     }
 }
 
@@ -82,13 +83,14 @@ impl Backlog {
     /// after the other.
     fn blocker_of(&self, task: &Task) -> Option<u64> {
         let known = self.blocker.filter(|it| self.started.contains_key(it));
-        known.or_else(|| self.started.iter().rfind(|(_, it)| task.follows(&it.task)).map(|it| *it.0))
+        known
+            .or_else(|| self.started.iter().rfind(|(_, it)| task.follows(&it.task)).map(|it| *it.0))
     }
 
     /// Takes the next waiting call, if it may start.
     pub fn next(&mut self) -> Option<Lent> {
         self.blocker = self.blocker_of(&self.waiting.front()?.task);
-        self.waiting.pop_front_if(|_| self.blocker.is_none())
+        self.blocker.is_none().then(|| self.waiting.pop_front()).flatten()
     }
 
     /// Whether the next waiting call waits for a started one.
@@ -115,7 +117,9 @@ impl Tensors for AllTensors<'_, '_> {
     fn get(&mut self, ticket: u64) -> &mut dyn Tensor {
         match &mut self.blocking {
             Some((own, tensor)) if *own == ticket => *tensor,
-            _ => self.backlog.started.get_mut(&ticket).expect("the call is unfinished").loan.tensor(),
+            _ => {
+                self.backlog.started.get_mut(&ticket).expect("the call is unfinished").loan.tensor()
+            }
         }
     }
 }

@@ -72,11 +72,18 @@ impl Transfer {
         (rank, world): (usize, usize),
     ) -> Result<Work, Failure> {
         let (input, output) = count_elements(data_type, tensor)?;
-        let only = |at: usize, count: usize| (0..world).map(|it| if it == at { count } else { 0 }).collect();
-        let at_root = |root, what, total, counts| if rank == root { cut(what, total, counts, world) } else { Ok(vec![0; world]) };
+        let only = |at: usize, count: usize| {
+            (0..world).map(|it| if it == at { count } else { 0 }).collect()
+        };
+        let at_root = |root, what, total, counts| {
+            if rank == root { cut(what, total, counts, world) } else { Ok(vec![0; world]) }
+        };
         let (pattern, root, sends, receives): (_, _, Vec<_>, Vec<_>) = match self {
             Self::Send { to, tag } => {
-                return Ok(Work::Send(checked_rank("the receiver", to, world)?, Message::new(tag, data_type, input)));
+                return Ok(Work::Send(
+                    checked_rank("the receiver", to, world)?,
+                    Message::new(tag, data_type, input),
+                ));
             }
             Self::Recv { from, tag } => {
                 let from = from.map(|it| checked_rank("the sender", it, world)).transpose()?;
@@ -88,12 +95,18 @@ impl Transfer {
                 cut("input", input, send_counts, world)?,
                 cut("output", output, recv_counts, world)?,
             ),
-            Self::Gather { root, counts } => {
-                (Pattern::Gather, Some(root), only(root, input), at_root(root, "output", output, counts)?)
-            }
-            Self::Scatter { root, counts } => {
-                (Pattern::Scatter, Some(root), at_root(root, "input", input, counts)?, only(root, output))
-            }
+            Self::Gather { root, counts } => (
+                Pattern::Gather,
+                Some(root),
+                only(root, input),
+                at_root(root, "output", output, counts)?,
+            ),
+            Self::Scatter { root, counts } => (
+                Pattern::Scatter,
+                Some(root),
+                at_root(root, "input", input, counts)?,
+                only(root, output),
+            ),
         };
         let root = root.map(|it| checked_rank("the root", it, world)).transpose()?;
         if sends[rank] != receives[rank] {
@@ -107,18 +120,26 @@ impl Transfer {
 }
 
 /// Each rank's part of the `total` elements of `what`.
-fn cut(what: &str, total: usize, counts: Option<Vec<usize>>, world: usize) -> Result<Vec<usize>, Failure> {
+fn cut(
+    what: &str,
+    total: usize,
+    counts: Option<Vec<usize>>,
+    world: usize,
+) -> Result<Vec<usize>, Failure> {
     match counts {
         None if total.is_multiple_of(world) => Ok(vec![total / world; world]),
         None => invalid(format!(
             "the {what} has {total} elements, which {world} ranks cannot share equally; give counts"
         )),
-        Some(counts) if counts.len() != world => {
-            invalid(format!("the {what} has {} counts, and needs one for each of {world} ranks", counts.len()))
-        }
+        Some(counts) if counts.len() != world => invalid(format!(
+            "the {what} has {} counts, and needs one for each of {world} ranks",
+            counts.len()
+        )),
         Some(counts) => match counts.iter().fold(0usize, |sum, it| sum.saturating_add(*it)) {
             sum if sum == total => Ok(counts),
-            sum => invalid(format!("the {what}'s counts come to {sum}, and it has {total} elements")),
+            sum => {
+                invalid(format!("the {what}'s counts come to {sum}, and it has {total} elements"))
+            }
         },
     }
 }

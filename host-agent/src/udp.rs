@@ -80,7 +80,12 @@ pub struct Udp {
 }
 
 impl Udp {
-    pub fn open(local: Ipv4Addr, switch: SocketAddrV4, interface: Option<&Interface>, start: Instant) -> io::Result<Self> {
+    pub fn open(
+        local: Ipv4Addr,
+        switch: SocketAddrV4,
+        interface: Option<&Interface>,
+        start: Instant,
+    ) -> io::Result<Self> {
         let socket = socket::open(Type::DGRAM, interface)?;
         socket.bind(&SocketAddrV4::new(local, 0).into())?;
         socket.connect(&switch.into())?;
@@ -114,7 +119,11 @@ impl Udp {
     }
 
     /// The slots and lanes to ask for, and the most lanes that the link takes.
-    pub fn pool(&self, slots: Option<usize>, lanes: Option<usize>) -> Result<(usize, usize, usize), Failure> {
+    pub fn pool(
+        &self,
+        slots: Option<usize>,
+        lanes: Option<usize>,
+    ) -> Result<(usize, usize, usize), Failure> {
         let max_lanes = lanes_within(self.mtu());
         // Whole vectors of eight.
         let lanes = lanes.unwrap_or((max_lanes / 8 * 8).max(MIN_LANES));
@@ -180,7 +189,12 @@ impl Udp {
     }
 
     /// Call it after each wait.
-    pub fn receive_and_time(&mut self, worker: &mut SwitchWorker, tensors: &mut dyn Tensors, is_ready: bool) {
+    pub fn receive_and_time(
+        &mut self,
+        worker: &mut SwitchWorker,
+        tensors: &mut dyn Tensors,
+        is_ready: bool,
+    ) {
         if is_ready || self.has_more {
             self.receive(worker, tensors);
         }
@@ -203,14 +217,24 @@ impl Udp {
         self.segment = HEADER_BYTES;
         if count == 0 {
             self.segment = worker.packet_bytes();
-            let packets = self.batch[..self.send_buffer.min(BATCH_BYTES)].chunks_exact_mut(self.segment).take(most);
-            count = packets.map(|packet| worker.poll_chunk(now, tensors, packet)).take_while(|filled| *filled).count();
+            let packets = self.batch[..self.send_buffer.min(BATCH_BYTES)]
+                .chunks_exact_mut(self.segment)
+                .take(most);
+            count = packets
+                .map(|packet| worker.poll_chunk(now, tensors, packet))
+                .take_while(|filled| *filled)
+                .count();
         }
         self.unsent = 0..count * self.segment;
     }
 
     /// Sends until there is nothing left, or the socket is full.
-    fn send_batches(&mut self, now: Duration, worker: &mut SwitchWorker, tensors: &mut dyn Tensors) -> Result<(), Failure> {
+    fn send_batches(
+        &mut self,
+        now: Duration,
+        worker: &mut SwitchWorker,
+        tensors: &mut dyn Tensors,
+    ) -> Result<(), Failure> {
         loop {
             if self.unsent.is_empty() {
                 self.fill(now, worker, tensors);
@@ -230,7 +254,9 @@ impl Udp {
             match self.state.try_send((&self.socket).into(), &transmit) {
                 Ok(()) => {}
                 Err(error) if socket::is_transient(&error) => return Ok(()),
-                Err(error) if quinn_udp::is_msg_size_err(&error) => return Err(self.too_big(self.segment)),
+                Err(error) if quinn_udp::is_msg_size_err(&error) => {
+                    return Err(self.too_big(self.segment));
+                }
                 // The interface has turned out to have no offload: the same packets go one by one.
                 Err(_) if self.state.max_gso_segments() < most => continue,
                 Err(error) => self.send_error = Some(error),
@@ -262,8 +288,7 @@ impl Udp {
             std::array::from_fn(|_| IoSliceMut::new(parts.next().unwrap_or_default()));
         let mut metas = [RecvMeta::default(); RECEIVE_BUFFERS];
         // An error here is ICMP's word on an earlier packet; the control connection knows better.
-        let count =
-            self.state.recv((&self.socket).into(), &mut buffers, &mut metas).unwrap_or(0);
+        let count = self.state.recv((&self.socket).into(), &mut buffers, &mut metas).unwrap_or(0);
         self.has_more = count == RECEIVE_BUFFERS.min(quinn_udp::BATCH_SIZE);
         let now = self.start.elapsed();
         for (buffer, meta) in buffers.iter().zip(&metas).take(count) {
@@ -275,4 +300,3 @@ impl Udp {
         count > 0
     }
 }
-

@@ -131,7 +131,9 @@ impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(call) => write!(f, "{}", call.collective),
-            Self::Exchange { pattern, data_type, root: None } => write!(f, "{pattern} of {data_type}"),
+            Self::Exchange { pattern, data_type, root: None } => {
+                write!(f, "{pattern} of {data_type}")
+            }
             Self::Exchange { pattern, data_type, root: Some(root) } => {
                 write!(f, "{pattern} of {data_type}, root {root}")
             }

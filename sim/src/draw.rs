@@ -72,7 +72,10 @@ impl Trial {
         let calls: Vec<_> = (0..rng.random_range(1..=5)).map(|_| short_call(rng)).collect();
         let job = Job {
             homes: (0..world).map(|_| rng.random_range(0..=leaves)).collect(),
-            algorithm: pick(rng, &[[Algorithm::Auto; 8].as_slice(), &[Algorithm::Switch, Algorithm::Ring]].concat()),
+            algorithm: pick(
+                rng,
+                &[[Algorithm::Auto; 8].as_slice(), &[Algorithm::Switch, Algorithm::Ring]].concat(),
+            ),
             blocking: pick(rng, &[0.0, 0.5, 1.0]),
             pause: Duration::from_millis(pick(rng, &[0, 0, 1, 20, 4000])),
             ..Job::new(world, pick(rng, &[2, 3, 4, 7, 32]), lanes, calls)
@@ -85,7 +88,8 @@ impl Trial {
             reorder: pick(rng, &[0.0, 0.1]),
             hold: Duration::from_millis(pick(rng, &[1, 30])),
         };
-        let transfers = (0..pick(rng, &[0, 0, 1, 2])).map(|_| (rng.random_range(0..=job.calls.len()), draw_transfer(rng, world)));
+        let transfers = (0..pick(rng, &[0, 0, 1, 2]))
+            .map(|_| (rng.random_range(0..=job.calls.len()), draw_transfer(rng, world)));
         let transfers = transfers.collect();
         let is_ring = job.algorithm == Algorithm::Ring;
         let scenario = Scenario {
@@ -97,7 +101,9 @@ impl Trial {
         Self {
             transfers,
             direct: is_ring && rng.random_bool(0.7),
-            incidents: (0..pick(rng, &[1, 1, 1, 2, 2, 3])).map(|_| draw_incident(rng, world, leaves + 1)).collect(),
+            incidents: (0..pick(rng, &[1, 1, 1, 2, 2, 3]))
+                .map(|_| draw_incident(rng, world, leaves + 1))
+                .collect(),
             is_switch_only_path: rng.random_bool(0.25),
             shrinks: rng.random_bool(0.2),
             heartbeat_timeout: Duration::from_secs(pick(rng, &[4, 4, 7])),
@@ -111,8 +117,16 @@ fn draw_transfer(rng: &mut SmallRng, world: usize) -> Transfer {
     let (data_type, most) = (pick(rng, DataType::ALL), pick(rng, &[1, 10, 10, 10, 3000]));
     let [from, to] = [(); 2].map(|()| rng.random_range(0..world));
     match rng.random_bool(0.4) && from != to {
-        true => Transfer::Message { from, to, data_type, count: rng.random_range(0..=4 * most), names_sender: rng.random() },
-        false => Transfer::Exchange { pattern: pick(rng, Pattern::ALL), root: from, data_type, most },
+        true => Transfer::Message {
+            from,
+            to,
+            data_type,
+            count: rng.random_range(0..=4 * most),
+            names_sender: rng.random(),
+        },
+        false => {
+            Transfer::Exchange { pattern: pick(rng, Pattern::ALL), root: from, data_type, most }
+        }
     }
 }
 
@@ -123,10 +137,15 @@ fn draw_incident(rng: &mut SmallRng, world: usize, switches: usize) -> Incident 
     let harm = match rng.random_range(0..20) {
         0..10 => Harm::KillSwitch { switch, is_silent, restart },
         10..12 => Harm::StopSwitch { switch, spell },
-        12..16 => Harm::KillRank { rank, is_silent, restart: restart.filter(|_| rng.random_bool(0.1)) },
+        12..16 => {
+            Harm::KillRank { rank, is_silent, restart: restart.filter(|_| rng.random_bool(0.1)) }
+        }
         16 | 17 => Harm::StopRank { rank, spell },
         18 => Harm::HoldUpRank { rank, spell },
-        _ => Harm::Partition { ranks: rng.random_range(1..(1 << world) - 1), keeps_switch: rng.random() },
+        _ => Harm::Partition {
+            ranks: rng.random_range(1..(1 << world) - 1),
+            keeps_switch: rng.random(),
+        },
     };
     let moment = match rng.random_range(0..4) {
         0 => Moment::FirstToFinish,

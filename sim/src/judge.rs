@@ -34,7 +34,9 @@ pub fn check(trial: &Trial, outcome: &Outcome) -> Result<(), String> {
 fn spell(harm: Harm) -> Option<Duration> {
     match harm {
         Harm::KillSwitch { restart, .. } => restart,
-        Harm::StopRank { spell, .. } | Harm::StopSwitch { spell, .. } | Harm::HoldUpRank { spell, .. } => Some(spell),
+        Harm::StopRank { spell, .. }
+        | Harm::StopSwitch { spell, .. }
+        | Harm::HoldUpRank { spell, .. } => Some(spell),
         Harm::KillRank { .. } | Harm::Partition { .. } => None,
     }
 }
@@ -49,12 +51,15 @@ impl Judge<'_> {
         let pauses = self.struck.iter().filter(|it| !matches!(it.1, Harm::HoldUpRank { .. }));
         let pauses: Duration = pauses.filter_map(|it| spell(it.1)).map(|it| it + SLACK).sum();
         let is_long = spell(harm).is_none() || pauses >= self.trial.heartbeat_timeout;
-        let fails_over = self.is_protected(at) && self.trial.scenario.jobs[0].algorithm != Algorithm::Switch;
+        let fails_over =
+            self.is_protected(at) && self.trial.scenario.jobs[0].algorithm != Algorithm::Switch;
         match harm {
             Harm::KillRank { .. } | Harm::Partition { .. } | Harm::StopRank { .. } => is_long,
             Harm::HoldUpRank { spell, .. } => spell >= self.trial.timeout,
             Harm::KillSwitch { .. } if !fails_over => true,
-            Harm::KillSwitch { .. } | Harm::StopSwitch { .. } => is_long && (self.trial.is_switch_only_path || !fails_over),
+            Harm::KillSwitch { .. } | Harm::StopSwitch { .. } => {
+                is_long && (self.trial.is_switch_only_path || !fails_over)
+            }
         }
     }
 
@@ -64,9 +69,15 @@ impl Judge<'_> {
         let is_loss = matches!(kind, ErrorKind::RankLost | ErrorKind::Network);
         match harm {
             Harm::KillRank { rank, .. } => is_loss && names_rank(rank),
-            Harm::StopRank { rank, .. } => is_loss && (names_rank(rank) || message.contains("took it for dead")),
-            Harm::HoldUpRank { rank, .. } => *kind == ErrorKind::Timeout && message.contains(&format!("rank {rank},")),
-            Harm::KillSwitch { .. } | Harm::StopSwitch { .. } => matches!(kind, ErrorKind::SwitchLost | ErrorKind::Unreachable),
+            Harm::StopRank { rank, .. } => {
+                is_loss && (names_rank(rank) || message.contains("took it for dead"))
+            }
+            Harm::HoldUpRank { rank, .. } => {
+                *kind == ErrorKind::Timeout && message.contains(&format!("rank {rank},"))
+            }
+            Harm::KillSwitch { .. } | Harm::StopSwitch { .. } => {
+                matches!(kind, ErrorKind::SwitchLost | ErrorKind::Unreachable)
+            }
             // From either side it looks like the death of all that is on the other.
             Harm::Partition { .. } => is_loss || *kind == ErrorKind::SwitchLost,
         }
@@ -76,18 +87,26 @@ impl Judge<'_> {
         let job = &self.trial.scenario.jobs[ending.job];
         let error = ending.error.as_ref();
         if let Some(mismatch) = &job.mismatch {
-            let is_found = error.is_some_and(|it| it.1.kind == ErrorKind::Mismatch) && ending.finished == mismatch.index as u64;
-            return if is_found { Ok(()) } else { Err("the ranks' calls differ, and it did not fail there") };
+            let is_found = error.is_some_and(|it| it.1.kind == ErrorKind::Mismatch)
+                && ending.finished == mismatch.index as u64;
+            return if is_found {
+                Ok(())
+            } else {
+                Err("the ranks' calls differ, and it did not fail there")
+            };
         }
         if ending.is_replacement {
             return error.map(drop).ok_or("a rank that was started again took part in the old job");
         }
         let Some((at, failure)) = error else { return Ok(()) };
         let lacks_mesh = self.trial.has_firewall || !self.trial.older_ranks.is_empty();
-        if (self.trial.shrinks && failure.message.contains("it called shrink")) || (lacks_mesh && !self.trial.transfers.is_empty()) {
+        if (self.trial.shrinks && failure.message.contains("it called shrink"))
+            || (lacks_mesh && !self.trial.transfers.is_empty())
+        {
             return Ok(());
         }
-        let mut causes = self.struck.iter().filter(|it| it.0 <= *at && self.may_be_fatal(it.0, it.1)).peekable();
+        let mut causes =
+            self.struck.iter().filter(|it| it.0 <= *at && self.may_be_fatal(it.0, it.1)).peekable();
         if causes.peek().is_none() {
             return Err("an error with no cause");
         }
@@ -101,14 +120,26 @@ impl Judge<'_> {
             [(at, Harm::StopRank { rank, spell })] if rank == ending.rank => (at + spell, silence),
             [(at, _)] => (at, silence),
             // A switch that returns gives every silent rank its time again.
-            _ => (self.struck.iter().map(|it| it.0 + spell(it.1).unwrap_or_default()).max().unwrap_or_default(), silence),
+            _ => (
+                self.struck
+                    .iter()
+                    .map(|it| it.0 + spell(it.1).unwrap_or_default())
+                    .max()
+                    .unwrap_or_default(),
+                silence,
+            ),
         };
-        if *at > since.max(ending.began) + allowed { Err("an error that came too late") } else { Ok(()) }
+        if *at > since.max(ending.began) + allowed {
+            Err("an error that came too late")
+        } else {
+            Ok(())
+        }
     }
 
     fn check_groups(&self) -> Result<(), String> {
         let endings = &self.outcome.endings;
-        let mut groups: Vec<_> = endings.iter().filter_map(|it| it.shrunk.as_ref()?.as_ref().ok()).collect();
+        let mut groups: Vec<_> =
+            endings.iter().filter_map(|it| it.shrunk.as_ref()?.as_ref().ok()).collect();
         groups.dedup();
         if groups.len() > 1 {
             return Err(format!("the job has split into {groups:?}"));
@@ -120,7 +151,9 @@ impl Judge<'_> {
             [(at, Harm::KillRank { .. })] => self.is_protected(at) && at < first_call && world > 2,
             _ => false,
         };
-        let is_left_out = |it: &&Ending| !it.was_killed && !it.is_replacement && !matches!(it.shrunk, Some(Ok(_)));
+        let is_left_out = |it: &&Ending| {
+            !it.was_killed && !it.is_replacement && !matches!(it.shrunk, Some(Ok(_)))
+        };
         match endings.iter().find(is_left_out).filter(|_| is_owed && self.trial.shrinks) {
             Some(ending) => Err(format!("a survivor is in no group: {ending:?}")),
             None => Ok(()),

@@ -37,7 +37,11 @@ pub enum Input {
 
 pub enum Event {
     /// It goes to whoever has the address `to` when it arrives.
-    Packet { from: SocketAddrV4, to: SocketAddrV4, bytes: Vec<u8> },
+    Packet {
+        from: SocketAddrV4,
+        to: SocketAddrV4,
+        bytes: Vec<u8>,
+    },
     /// For the end of a connection.
     Segment(usize, Segment),
     /// What was held for that end is sent again.
@@ -52,11 +56,14 @@ pub enum Event {
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Packet { from, to, bytes } => write!(f, "{from} to {to}: {:?}", Header::parse(bytes).map(|it| it.0)),
+            Self::Packet { from, to, bytes } => {
+                write!(f, "{from} to {to}: {:?}", Header::parse(bytes).map(|it| it.0))
+            }
             Self::Segment(end, Segment::Bytes(bytes)) => {
                 // The words, without the elements between them.
                 let words = bytes.split(|it| !it.is_ascii_graphic() && *it != b' ');
-                let words = words.filter(|it| it.len() > 5 && it.iter().filter(|it| **it == b'"').count() > 1);
+                let words = words
+                    .filter(|it| it.len() > 5 && it.iter().filter(|it| **it == b'"').count() > 1);
                 let words: Vec<_> = words.map(String::from_utf8_lossy).collect();
                 write!(f, "end {end}: {} bytes {}", bytes.len(), words.join(" "))
             }

@@ -35,13 +35,22 @@ pub struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    pub fn launch(trial: &'a Trial, index: usize, program: Program<'a>, network: &mut Network) -> Self {
-        let (job_index, rank, start) = (program.ending.job, program.ending.rank, program.ending.began);
-        let (job, node, address) = (&trial.scenario.jobs[job_index], Node::Process(index), rank_address(job_index, rank));
+    pub fn launch(
+        trial: &'a Trial,
+        index: usize,
+        program: Program<'a>,
+        network: &mut Network,
+    ) -> Self {
+        let (job_index, rank, start) =
+            (program.ending.job, program.ending.rank, program.ending.began);
+        let (job, node, address) =
+            (&trial.scenario.jobs[job_index], Node::Process(index), rank_address(job_index, rank));
         let switch = switch_address(job.homes[rank]);
         let meeting = Some(Meeting::Switch(switch.to_string()));
-        let mut settings = Settings::new(&format!("job {job_index}"), rank, job.homes.len(), meeting);
-        (settings.pid, settings.algorithm, settings.direct) = (index as u32, job.algorithm, trial.direct);
+        let mut settings =
+            Settings::new(&format!("job {job_index}"), rank, job.homes.len(), meeting);
+        (settings.pid, settings.algorithm, settings.direct) =
+            (index as u32, job.algorithm, trial.direct);
         (settings.timeout, settings.heartbeat_timeout) = (trial.timeout, trial.heartbeat_timeout);
         (settings.window, settings.retains_results) = (trial.window, trial.retains_results);
         if trial.older_ranks.contains(&rank) {
@@ -66,7 +75,12 @@ impl<'a> Process<'a> {
         }
     }
 
-    pub fn handle(&mut self, input: Input, network: &mut Network, report: &mut Report) -> Result<(), Violation> {
+    pub fn handle(
+        &mut self,
+        input: Input,
+        network: &mut Network,
+        report: &mut Report,
+    ) -> Result<(), Violation> {
         let now = network.now;
         match input {
             Input::Packet(_, bytes) => {
@@ -79,8 +93,10 @@ impl<'a> Process<'a> {
                 None => self.accept(end, network),
             },
             Input::Connected(connection) if self.controller == Some(connection) => {
-                let mut endpoints = Endpoints::new(self.switch, self.address.port(), self.address.port());
-                (endpoints.slots, endpoints.lanes, endpoints.max_lanes) = (self.job.slots, self.job.lanes, self.job.lanes);
+                let mut endpoints =
+                    Endpoints::new(self.switch, self.address.port(), self.address.port());
+                (endpoints.slots, endpoints.lanes, endpoints.max_lanes) =
+                    (self.job.slots, self.job.lanes, self.job.lanes);
                 self.session.handle_controller_open(now, connection, endpoints);
             }
             Input::Connected(connection) => self.session.handle_open(now, connection),
@@ -132,7 +148,8 @@ impl<'a> Process<'a> {
             while let Some(action) = self.session.poll_action() {
                 self.act(action, network);
             }
-            is_busy |= self.transmit(network, &mut wake_at) && self.session.state() != State::Closed;
+            is_busy |=
+                self.transmit(network, &mut wake_at) && self.session.state() != State::Closed;
             if !is_busy {
                 break;
             }
@@ -160,13 +177,17 @@ impl<'a> Process<'a> {
                 self.controller = Some(connection);
                 network.connect(self.node, connection, self.address, self.switch);
             }
-            Action::Connect(connection, to) => network.connect(self.node, connection, self.address, to),
+            Action::Connect(connection, to) => {
+                network.connect(self.node, connection, self.address, to)
+            }
             Action::Close(connection) => {
                 if let Some(end) = network.tcp.end_of(self.node, connection) {
                     network.close(end, Some(Duration::ZERO));
                 }
             }
-            Action::StartAccepting => self.backlog.take().into_iter().flatten().for_each(|end| self.accept(end, network)),
+            Action::StartAccepting => {
+                self.backlog.take().into_iter().flatten().for_each(|end| self.accept(end, network))
+            }
             Action::Warn(message) => self.program.ending.warnings.push((network.now, message)),
             _ => {}
         }

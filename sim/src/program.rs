@@ -39,7 +39,18 @@ pub struct Program<'a> {
 impl<'a> Program<'a> {
     pub fn new(job: &'a Job, script: Script, shrinks: bool, ending: Ending) -> Self {
         let (tensors, active, next_call, under_way) = Default::default();
-        Self { ending, tensors, active, next_call, job, script, position: 0, under_way, has_joined: false, shrinks }
+        Self {
+            ending,
+            tensors,
+            active,
+            next_call,
+            job,
+            script,
+            position: 0,
+            under_way,
+            has_joined: false,
+            shrinks,
+        }
     }
 
     pub fn has_joined(&self) -> bool {
@@ -52,7 +63,12 @@ impl<'a> Program<'a> {
     }
 
     /// Takes the next step, if one is due, and says whether it did.
-    pub fn step(&mut self, session: &mut Session, network: &mut Network, report: &mut Report) -> Result<bool, Violation> {
+    pub fn step(
+        &mut self,
+        session: &mut Session,
+        network: &mut Network,
+        report: &mut Report,
+    ) -> Result<bool, Violation> {
         let now = network.now;
         if let Some(finished) = session.poll_finished() {
             self.check(finished.ticket, session.settings().rank)?;
@@ -65,7 +81,9 @@ impl<'a> Program<'a> {
         }
         match session.state() {
             State::Running if !self.has_joined => self.begin(session, network),
-            State::Running if self.position == self.script.len() && self.under_way.is_empty() => self.end(session, now),
+            State::Running if self.position == self.script.len() && self.under_way.is_empty() => {
+                self.end(session, now)
+            }
             State::Running => return Ok(self.start_next(session, network)),
             State::Broken(breakage) => {
                 let failure = breakage.failure.clone();
@@ -84,8 +102,10 @@ impl<'a> Program<'a> {
         self.has_joined = true;
         self.pause(network);
         if self.ending.shrank_at.is_some() {
-            let members: Vec<_> = session.terms().former_ranks.iter().map(|it| usize::from(it.0)).collect();
-            let sum = Call::new(Collective::AllReduce, DataType::F32, 1100).reducing(Op::Sum.into());
+            let members: Vec<_> =
+                session.terms().former_ranks.iter().map(|it| usize::from(it.0)).collect();
+            let sum =
+                Call::new(Collective::AllReduce, DataType::F32, 1100).reducing(Op::Sum.into());
             // Every member draws the same tensors.
             let work = Work::draw(&mut SmallRng::seed_from_u64(0), sum, members.len(), true);
             (self.script, self.position) = ([Rc::new(work)].into(), 0);
@@ -107,8 +127,11 @@ impl<'a> Program<'a> {
     }
 
     fn start_next(&mut self, session: &mut Session, network: &mut Network) -> bool {
-        let is_due = network.now >= self.next_call.0 && (!self.next_call.1 || self.under_way.is_empty());
-        let Some(work) = self.script.get(self.position).filter(|_| is_due).cloned() else { return false };
+        let is_due =
+            network.now >= self.next_call.0 && (!self.next_call.1 || self.under_way.is_empty());
+        let Some(work) = self.script.get(self.position).filter(|_| is_due).cloned() else {
+            return false;
+        };
         self.position += 1;
         let Some(part) = &work.parts[session.settings().rank] else { return true };
         if self.ending.shrank_at.is_none() {
@@ -128,7 +151,9 @@ impl<'a> Program<'a> {
         let work = self.under_way.remove(&ticket).expect("a finished call was started");
         let mut buffers = self.tensors.0.remove(&ticket).expect("a finished call has a tensor");
         let (output, part) = (buffers.output(), work.part(rank));
-        let Some(at) = output.iter().zip(&part.expected).position(|(got, due)| got != due) else { return Ok(()) };
+        let Some(at) = output.iter().zip(&part.expected).position(|(got, due)| got != due) else {
+            return Ok(());
+        };
         let (Ending { job, rank, .. }, request) = (&self.ending, &part.request);
         Err(Violation::Wrong(format!(
             "rank {rank} of job {job}, ticket {ticket}, {request:?}: byte {at} is {:x}, not {:x}",

@@ -24,13 +24,14 @@ impl<const BITS: u32> Switch<BITS> {
         let pipeline = Pipeline::with_tag_width(scenario.memory);
         let (name, capacity) = (format!("switch {index}"), pipeline.capacity());
         let (own, node) = (switch_address(index), Node::Switch(index));
-        let controller = match index.checked_sub(1).map(|leaf| switch_address(scenario.parents[leaf])) {
-            None => Controller::new(&name, capacity, rand::Rng::random(&mut network.rng)),
-            Some(parent) => {
-                network.connect(node, UPLINK, own, parent);
-                Controller::leaf(&name, capacity, UPLINK, parent, own, network.now)
-            }
-        };
+        let controller =
+            match index.checked_sub(1).map(|leaf| switch_address(scenario.parents[leaf])) {
+                None => Controller::new(&name, capacity, rand::Rng::random(&mut network.rng)),
+                Some(parent) => {
+                    network.connect(node, UPLINK, own, parent);
+                    Controller::leaf(&name, capacity, UPLINK, parent, own, network.now)
+                }
+            };
         network.owners.insert(own, node);
         network.wake(node, network.now);
         Self { index, controller, pipeline }
@@ -41,7 +42,13 @@ impl<const BITS: u32> Switch<BITS> {
         matches!(self.controller.uplink_state(), UplinkState::Lost(_))
     }
 
-    pub fn handle(&mut self, input: Input, scenario: &Scenario, network: &mut Network, report: &mut Report) -> Result<(), Violation> {
+    pub fn handle(
+        &mut self,
+        input: Input,
+        scenario: &Scenario,
+        network: &mut Network,
+        report: &mut Report,
+    ) -> Result<(), Violation> {
         let (now, own, node) = (network.now, switch_address(self.index), Node::Switch(self.index));
         match input {
             Input::Packet(from, bytes) => {
@@ -58,7 +65,9 @@ impl<const BITS: u32> Switch<BITS> {
                 self.controller.handle_open(now, connection, from);
             }
             Input::Connected(_) => {}
-            Input::Bytes(connection, bytes) => self.controller.handle_bytes(now, connection, &bytes),
+            Input::Bytes(connection, bytes) => {
+                self.controller.handle_bytes(now, connection, &bytes)
+            }
             Input::Closed(connection) => self.controller.handle_close(now, connection),
             Input::Wake => self.controller.handle_timeout(now),
         }
@@ -68,14 +77,19 @@ impl<const BITS: u32> Switch<BITS> {
         while let Some(action) = self.controller.poll_action() {
             let end_of = |connection| network.tcp.end_of(node, connection);
             match action {
-                Action::Send(to, bytes) if let Some(end) = end_of(to) => {
+                Action::Send(to, bytes) => {
+                    let Some(end) = end_of(to) else { continue };
                     network.send_segment(end, Duration::ZERO, Segment::Bytes(bytes.to_vec()));
                 }
-                Action::Close(connection) if let Some(end) = end_of(connection) => network.close(end, Some(Duration::ZERO)),
-                Action::Send(..) | Action::Close(_) => {}
+                Action::Close(connection) => {
+                    let Some(end) = end_of(connection) else { continue };
+                    network.close(end, Some(Duration::ZERO));
+                }
                 Action::Install(entry) => {
                     let entry = JobEntry { first_round: scenario.first_round, ..entry };
-                    self.pipeline.install(&entry).map_err(|error| Violation::Unexpected(error.to_string()))?;
+                    self.pipeline
+                        .install(&entry)
+                        .map_err(|error| Violation::Unexpected(error.to_string()))?;
                 }
                 Action::Remove(job) => drop(self.pipeline.remove(job)),
             }

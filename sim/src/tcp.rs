@@ -49,14 +49,29 @@ impl Tcp {
     }
 
     pub fn ends_of(&self, node: Node) -> Vec<usize> {
-        self.owned.range((node, Connection(0))..=(node, Connection(u64::MAX))).map(|it| *it.1).collect()
+        self.owned
+            .range((node, Connection(0))..=(node, Connection(u64::MAX)))
+            .map(|it| *it.1)
+            .collect()
     }
 }
 
 impl Network {
-    pub fn connect(&mut self, node: Node, connection: Connection, from: SocketAddrV4, to: SocketAddrV4) {
+    pub fn connect(
+        &mut self,
+        node: Node,
+        connection: Connection,
+        from: SocketAddrV4,
+        to: SocketAddrV4,
+    ) {
         let (end, zero) = (self.tcp.ends.len(), Duration::ZERO);
-        let at = |address| End { address, owner: None, writable_at: zero, arrives_at: zero, held: VecDeque::new() };
+        let at = |address| End {
+            address,
+            owner: None,
+            writable_at: zero,
+            arrives_at: zero,
+            held: VecDeque::new(),
+        };
         self.tcp.ends.extend([at(from), at(to)]);
         self.tcp.assign(end, node, connection);
         self.send_segment(end, Duration::ZERO, Segment::Connect);
@@ -72,7 +87,8 @@ impl Network {
 
     /// Writes bytes that take their time on the link.
     pub fn write(&mut self, end: usize, bytes: Vec<u8>) {
-        let delay = self.occupy(self.tcp.ends[end].address, self.tcp.ends[end ^ 1].address, bytes.len());
+        let delay =
+            self.occupy(self.tcp.ends[end].address, self.tcp.ends[end ^ 1].address, bytes.len());
         self.tcp.ends[end].writable_at = self.now + delay;
         self.send_segment(end, delay, Segment::Bytes(bytes));
     }

@@ -39,43 +39,68 @@ impl Work {
         let oddities = pick(rng, &[0, 0, 0, 1, 1 + call.count.min(1000) / 4]);
         let inputs: Vec<_> = (0..world).map(|_| draw_input(rng, &call, oddities)).collect();
         let mut due = call;
-        if let Some(reduction) = due.reduction.as_mut().filter(|_| is_short_precise && call.count <= 1024) {
+        if let Some(reduction) =
+            due.reduction.as_mut().filter(|_| is_short_precise && call.count <= 1024)
+        {
             reduction.precise = true;
         }
         let result = reference::result(&due, &inputs);
-        let is_in_place = !matches!(call.collective, Collective::ReduceScatter | Collective::AllGather);
+        let is_in_place =
+            !matches!(call.collective, Collective::ReduceScatter | Collective::AllGather);
         let part = |rank: usize| {
             let expected = reference::share(&call, rank, &inputs, &result).to_vec();
-            Some(Part { request: Request::Call(call), expected, input: inputs[rank].clone(), is_in_place })
+            Some(Part {
+                request: Request::Call(call),
+                expected,
+                input: inputs[rank].clone(),
+                is_in_place,
+            })
         };
         Self { parts: (0..world).map(part).collect() }
     }
 
     /// `tag` must be no other message's.
     pub fn draw_transfer(rng: &mut SmallRng, transfer: Transfer, world: usize, tag: u64) -> Self {
-        let elements = |rng: &mut SmallRng, data_type, count| draw_input(rng, &Call::new(Collective::Broadcast, data_type, count), 0);
-        let part = |request, input, expected| Some(Part { request, expected, input, is_in_place: false });
+        let elements = |rng: &mut SmallRng, data_type, count| {
+            draw_input(rng, &Call::new(Collective::Broadcast, data_type, count), 0)
+        };
+        let part =
+            |request, input, expected| Some(Part { request, expected, input, is_in_place: false });
         let mut parts: Vec<_> = (0..world).map(|_| None).collect();
         match transfer {
             Transfer::Message { from, to, data_type, count, names_sender } => {
-                let (message, data) = (Message::new(tag, data_type, count), elements(rng, data_type, count));
+                let (message, data) =
+                    (Message::new(tag, data_type, count), elements(rng, data_type, count));
                 let sender = names_sender.then_some(Rank(from as u16));
-                parts[from] = part(Request::Send(Rank(to as u16), message), data.clone(), Vec::new());
+                parts[from] =
+                    part(Request::Send(Rank(to as u16), message), data.clone(), Vec::new());
                 parts[to] = part(Request::Receive(sender, message), Vec::new(), data);
             }
             Transfer::Exchange { pattern, root, data_type, most } => {
                 let mut between = |from: usize, to: usize| {
-                    let is_used = (pattern != Pattern::Gather || to == root) && (pattern != Pattern::Scatter || from == root);
+                    let is_used = (pattern != Pattern::Gather || to == root)
+                        && (pattern != Pattern::Scatter || from == root);
                     let count = if is_used { rng.random_range(0..=most) } else { 0 };
                     elements(rng, data_type, count)
                 };
-                let sent: Vec<Vec<_>> = (0..world).map(|from| (0..world).map(|to| between(from, to)).collect()).collect();
+                let sent: Vec<Vec<_>> = (0..world)
+                    .map(|from| (0..world).map(|to| between(from, to)).collect())
+                    .collect();
                 let root = (pattern != Pattern::AllToAll).then_some(Rank(root as u16));
-                let counts = |parts: &[Vec<u8>]| parts.iter().map(|it| it.len() / data_type.size()).collect();
+                let counts = |parts: &[Vec<u8>]| {
+                    parts.iter().map(|it| it.len() / data_type.size()).collect()
+                };
                 for (rank, slot) in parts.iter_mut().enumerate() {
                     let received: Vec<_> = sent.iter().map(|row| row[rank].clone()).collect();
-                    let exchange = Exchange::new(pattern, data_type, root, counts(&sent[rank]), counts(&received));
-                    *slot = part(Request::Exchange(exchange), sent[rank].concat(), received.concat());
+                    let exchange = Exchange::new(
+                        pattern,
+                        data_type,
+                        root,
+                        counts(&sent[rank]),
+                        counts(&received),
+                    );
+                    *slot =
+                        part(Request::Exchange(exchange), sent[rank].concat(), received.concat());
                 }
             }
         }

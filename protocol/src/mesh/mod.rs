@@ -67,7 +67,8 @@ impl Mesh {
     }
 
     fn of(rank: usize, peers: Vec<Peer>, epoch: Epoch, pid: u32, now: Duration) -> Self {
-        let ranks = peers.iter().enumerate().filter_map(|(rank, it)| Some((it.connection()?, rank)));
+        let ranks =
+            peers.iter().enumerate().filter_map(|(rank, it)| Some((it.connection()?, rank)));
         let others = || peers.iter().filter(|it| it.link != Link::Closed);
         Self {
             rank,
@@ -281,7 +282,10 @@ impl Mesh {
         self.peers[rank].is_open() && self.peers[rank].outbox.bytes() < BACKLOG_BYTES
     }
 
-    pub fn transmit(&mut self, write: &mut impl FnMut(Connection, &[IoSlice<'_>]) -> usize) -> usize {
+    pub fn transmit(
+        &mut self,
+        write: &mut impl FnMut(Connection, &[IoSlice<'_>]) -> usize,
+    ) -> usize {
         let pending = self.peers.iter_mut().filter(|it| it.outbox.bytes() > 0);
         let written = pending.map(|peer| match peer.link {
             Link::Open(connection) => {
@@ -326,7 +330,8 @@ impl Mesh {
 
     /// Sends heartbeats, and loses the ranks that have been silent for `timeout` and `extra`.
     pub fn handle_timeout(&mut self, timer: &mut Timer, timeout: Duration, extra: Duration) {
-        let is_beat = self.peers.len() > 1 && timer.is_due(&mut self.beat_at, heartbeat_interval(timeout));
+        let is_beat =
+            self.peers.len() > 1 && timer.is_due(&mut self.beat_at, heartbeat_interval(timeout));
         for rank in self.watched() {
             let peer = &self.peers[rank];
             if !peer.is_open() || peer.has_parted() {

@@ -23,7 +23,12 @@ pub fn reduce_gathered(
 }
 
 /// [`reduce_gathered`] of tensors that lie apart, each as long as `output`.
-pub(crate) fn reduce(data_type: DataType, reduction: Reduction, inputs: &[&[u8]], output: &mut [u8]) {
+pub(crate) fn reduce(
+    data_type: DataType,
+    reduction: Reduction,
+    inputs: &[&[u8]],
+    output: &mut [u8],
+) {
     let (size, world, op) = (data_type.size(), inputs.len(), reduction.op);
     if size > LANE && matches!(op, Op::Min | Op::Max) {
         return pick_wide(data_type, op, inputs, output.as_chunks_mut().0);

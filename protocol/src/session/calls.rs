@@ -178,7 +178,8 @@ impl Calls {
 
     /// Takes a pool: for the next call if it `is_first`, else once all ranks have it.
     pub fn lease(&mut self, grant: &Grant, sender: Sender, retains_results: bool, is_first: bool) {
-        let mut worker = SwitchWorker::new(grant, sender, Rank(self.rank as u16), self.abandons.len());
+        let mut worker =
+            SwitchWorker::new(grant, sender, Rank(self.rank as u16), self.abandons.len());
         if retains_results {
             worker.schedule.retain_results();
         }
@@ -216,7 +217,8 @@ impl Calls {
             self.pool = Pool::Abandoned(lease, None);
         }
         if let Pool::Abandoned(lease, relay @ None) = &mut self.pool {
-            let states = self.abandons.iter().map(|it| it.as_ref().filter(|it| it.epoch == lease.epoch));
+            let states =
+                self.abandons.iter().map(|it| it.as_ref().filter(|it| it.epoch == lease.epoch));
             if let Some(states) = states.collect::<Option<Vec<_>>>() {
                 *relay = Some(Relay::new(&lease.worker.schedule, &states, mesh));
                 self.changes.push(Change::LeftSwitch);
@@ -226,7 +228,8 @@ impl Calls {
     }
 
     fn retire_relay(&mut self) {
-        if matches!(&self.pool, Pool::Abandoned(_, Some(relay)) if relay.last_call <= self.finished) {
+        if matches!(&self.pool, Pool::Abandoned(_, Some(relay)) if relay.last_call <= self.finished)
+        {
             self.drop_pool();
         }
     }
@@ -303,7 +306,11 @@ impl Calls {
         (self.finished, self.under_way) = (self.finished + 1, self.under_way - 1);
     }
 
-    fn advance_direct(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), Failure> {
+    fn advance_direct(
+        &mut self,
+        mesh: &mut Mesh,
+        tensors: &mut dyn Tensors,
+    ) -> Result<(), Failure> {
         match self.direct.advance(mesh, tensors) {
             Ok(()) => {}
             Err(DirectError::Mismatch) => self.is_mismatched = true,
@@ -342,7 +349,8 @@ impl Calls {
             self.finish();
         }
         let number = self.finished + 1;
-        let is_spoiled = |it: &mut Schedule| it.is_mismatched() && it.progress().finished + 1 == number;
+        let is_spoiled =
+            |it: &mut Schedule| it.is_mismatched() && it.progress().finished + 1 == number;
         self.is_mismatched |= self.under_way > 0
             && (self.schedule().is_some_and(is_spoiled) || self.direct.is_begun_elsewhere(number));
         Ok(())

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::uplink::Stage;
 use super::{Phase, Session, ring, words};
+use crate::Rank;
 use crate::action::Action;
 use crate::control::explain::early_exit;
 use crate::control::{Connection, FromController, Reply, Stop};
 use crate::limits::MAX_MESH_RANKS;
 use crate::mesh::{self, Fault, Head, fill};
-use crate::Rank;
 
 /// One more drops the oldest. All ranks of a job may connect at once.
 const MAX_STRANGERS: usize = MAX_MESH_RANKS + 16;
@@ -74,7 +74,10 @@ impl Session {
 
     /// Offers `write` the bytes that wait for each connection. It says how many it took, and this
     /// gives their total.
-    pub fn transmit(&mut self, mut write: impl FnMut(Connection, &[IoSlice<'_>]) -> usize) -> usize {
+    pub fn transmit(
+        &mut self,
+        mut write: impl FnMut(Connection, &[IoSlice<'_>]) -> usize,
+    ) -> usize {
         self.uplink.transmit(&mut write)
             + self.mesh.transmit(&mut write)
             + self.calls.ring().map_or(0, |ring| ring.transmit(&mut write))
@@ -97,7 +100,8 @@ impl Session {
 
     /// Keeps the listener open for just as long as a rank is yet to connect.
     pub(super) fn check_listener(&mut self) {
-        let is_needed = self.mesh.awaits_connections() || self.calls.ring().is_some_and(|it| it.awaits_connection());
+        let is_needed = self.mesh.awaits_connections()
+            || self.calls.ring().is_some_and(|it| it.awaits_connection());
         if self.is_accepting && !is_needed {
             self.is_accepting = false;
             self.actions.push(Action::StopAccepting);
@@ -114,17 +118,28 @@ impl Session {
                 Ok(Some(FromController::Released(Reply::Bye))) => self.lose_controller(None),
                 Ok(Some(_)) if is_leaving => {}
                 Ok(Some(FromController::Grant(admission))) => self.admit(admission),
-                Ok(Some(FromController::Waiting { number, late, notes })) => self.hear_who_is_late(number, late, notes),
-                Ok(Some(FromController::Released(Reply::Stop(stop)))) => self.hear_controller_stop(stop),
-                Ok(Some(FromController::Released(Reply::Refused(failure)))) => self.hear_refusal(failure),
+                Ok(Some(FromController::Waiting { number, late, notes })) => {
+                    self.hear_who_is_late(number, late, notes)
+                }
+                Ok(Some(FromController::Released(Reply::Stop(stop)))) => {
+                    self.hear_controller_stop(stop)
+                }
+                Ok(Some(FromController::Released(Reply::Refused(failure)))) => {
+                    self.hear_refusal(failure)
+                }
                 Ok(Some(_)) => {}
-                Err(error) => self.lose_controller_to(&format!("does not speak this protocol: {error}")),
+                Err(error) => {
+                    self.lose_controller_to(&format!("does not speak this protocol: {error}"))
+                }
             }
         }
     }
 
     fn hear_rank(&mut self, from: usize, head: Head, payload: Vec<u8>) {
-        let is_working = matches!(self.phase, Phase::Joining(_) | Phase::Linking(_) | Phase::Running | Phase::Leaving(..));
+        let is_working = matches!(
+            self.phase,
+            Phase::Joining(_) | Phase::Linking(_) | Phase::Running | Phase::Leaving(..)
+        );
         match head {
             Head::Detached { count, cause } => self.hear_detached(count, cause),
             Head::Disagree { number, call } => self.stalls.hear_call(from, number, call, self.now),

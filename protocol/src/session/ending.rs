@@ -87,7 +87,9 @@ impl Session {
         let is_working = matches!(self.phase, Phase::Linking(_) | Phase::Running);
         for rank in self.mesh.others() {
             let peer = &mut self.mesh.peers[rank];
-            if !peer.is_released && peer.left_after.is_some_and(|it| it <= self.calls.finished || !is_working) {
+            if !peer.is_released
+                && peer.left_after.is_some_and(|it| it <= self.calls.finished || !is_working)
+            {
                 peer.is_released = true;
                 self.mesh.send(rank, &Head::Done);
             }
@@ -111,7 +113,9 @@ impl Session {
                 if (is_told && !is_needed) || timer.has_passed(since, wait) {
                     self.close_ring_and_uplink();
                     self.mesh.close(&mut self.actions);
-                    self.actions.queue.extend(self.strangers.drain(..).map(|it| Action::Close(it.0)));
+                    self.actions
+                        .queue
+                        .extend(self.strangers.drain(..).map(|it| Action::Close(it.0)));
                     self.actions.push(Action::StopAccepting);
                     self.phase = Phase::Closed;
                 }

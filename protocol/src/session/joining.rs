@@ -71,12 +71,18 @@ impl Session {
     }
 
     /// The connection of an [`Action::ConnectController`] is made.
-    pub fn handle_controller_open(&mut self, now: Duration, connection: Connection, endpoints: Endpoints) {
+    pub fn handle_controller_open(
+        &mut self,
+        now: Duration,
+        connection: Connection,
+        endpoints: Endpoints,
+    ) {
         self.set_time(now);
         if !self.uplink.owns(connection) {
             return;
         }
-        let (settings, Endpoints { udp_port, tcp_port, slots, lanes, max_lanes, .. }) = (&self.settings, endpoints);
+        let (settings, Endpoints { udp_port, tcp_port, slots, lanes, max_lanes, .. }) =
+            (&self.settings, endpoints);
         let mut introduction = Introduction::from(Join {
             version: VERSION,
             job: settings.job.clone(),
@@ -91,7 +97,8 @@ impl Session {
             udp_port,
             ring_port: tcp_port,
         });
-        let half_of = if let Phase::Joining(joining) = &self.phase { joining.half_of } else { None };
+        let half_of =
+            if let Phase::Joining(joining) = &self.phase { joining.half_of } else { None };
         introduction.features = settings.features.clone();
         introduction.heartbeat_timeout = settings.heartbeat_timeout;
         introduction.direct = settings.direct;
@@ -123,7 +130,8 @@ impl Session {
     pub(super) fn lose_first_controller(&mut self, cause: Option<Failure>) {
         let Phase::Joining(joining) = &mut self.phase else { return };
         // It was that of an earlier rank 0, and the new one is yet to come.
-        let is_stale = !self.settings.has_switch() && joining.late.take().is_none_or(|it| it.contains(&Rank(0)));
+        let is_stale = !self.settings.has_switch()
+            && joining.late.take().is_none_or(|it| it.contains(&Rank(0)));
         match cause {
             Some(failure) if !is_stale => {
                 self.uplink.close(Stage::Off, &mut self.actions);
@@ -140,8 +148,13 @@ impl Session {
                 ErrorKind::Settings,
                 "SWITCHSUM_RENDEZVOUS is a switch's address; set SWITCHSUM_SWITCH to it instead",
             )),
-            _ if !(MIN_SLOTS..=MAX_SLOTS).contains(slots) || !(MIN_LANES..=MAX_LANES.max(RING_LANES)).contains(lanes) => {
-                Some(Failure::new(ErrorKind::Refused, "the controller granted a pool that is not valid"))
+            _ if !(MIN_SLOTS..=MAX_SLOTS).contains(slots)
+                || !(MIN_LANES..=MAX_LANES.max(RING_LANES)).contains(lanes) =>
+            {
+                Some(Failure::new(
+                    ErrorKind::Refused,
+                    "the controller granted a pool that is not valid",
+                ))
             }
             _ => None,
         };
@@ -164,12 +177,17 @@ impl Session {
         match admission.grant.route {
             Route::Switch { ref name, sender } => {
                 let address = self.endpoints.map(|it| it.controller.to_string());
-                self.terms.switch_name = Some(name.clone()).filter(|it| Some(it) != address.as_ref());
+                self.terms.switch_name =
+                    Some(name.clone()).filter(|it| Some(it) != address.as_ref());
                 (self.terms.slots, self.terms.lanes) = (*slots, *lanes);
-                let retains = self.settings.retains_results && self.mesh.exists() && self.settings.algorithm != Algorithm::Switch;
+                let retains = self.settings.retains_results
+                    && self.mesh.exists()
+                    && self.settings.algorithm != Algorithm::Switch;
                 self.calls.lease(&admission.grant, sender, retains, is_new);
             }
-            Route::Ring { next, ref fallback } if is_new => self.start_off_switch(&admission, next, fallback.clone()),
+            Route::Ring { next, ref fallback } if is_new => {
+                self.start_off_switch(&admission, next, fallback.clone())
+            }
             Route::Ring { .. } => {}
         }
         if matches!(self.phase, Phase::Joining(_)) {
@@ -179,12 +197,17 @@ impl Session {
 
     /// Takes the terms that hold for as long as the job lives, and starts the mesh.
     fn agree(&mut self, admission: &Admission) {
-        let (Grant { slots, lanes, epoch, .. }, settings) = (admission.grant.clone(), &self.settings);
+        let (Grant { slots, lanes, epoch, .. }, settings) =
+            (admission.grant.clone(), &self.settings);
         let older = match (&admission.features, &admission.older) {
             _ if settings.features.is_empty() => Some("this rank is of an older release".into()),
-            (None, _) if settings.has_switch() => Some("the switch, or one in its tree, is of an older release".into()),
+            (None, _) if settings.has_switch() => {
+                Some("the switch, or one in its tree, is of an older release".into())
+            }
             (None, _) => Some("rank 0 is of an older release".into()),
-            (_, older) => older.as_ref().map(|who| format!("an older release runs on {}", printable(who))),
+            (_, older) => {
+                older.as_ref().map(|who| format!("an older release runs on {}", printable(who)))
+            }
         };
         if let Some(older) = older.as_ref().filter(|_| !settings.features.is_empty()) {
             self.actions.warn(format!(
@@ -192,7 +215,8 @@ impl Session {
                  cannot go direct, outlive its switch or shrink"
             ));
         }
-        let (features, instance) = (admission.features.clone().unwrap_or_default(), admission.instance);
+        let (features, instance) =
+            (admission.features.clone().unwrap_or_default(), admission.instance);
         if features.contains(Features::MESH) && admission.peers.len() == settings.world_size {
             let peers: Vec<_> = admission.peers.iter().map(|&it| self.reachable(it)).collect();
             let own = (settings.rank, settings.pid);
@@ -214,15 +238,24 @@ impl Session {
         }
     }
 
-    fn start_off_switch(&mut self, admission: &Admission, next: SocketAddrV4, fallback: Option<String>) {
+    fn start_off_switch(
+        &mut self,
+        admission: &Admission,
+        next: SocketAddrV4,
+        fallback: Option<String>,
+    ) {
         let is_direct = self.mesh.exists() && (admission.direct || fallback.is_some());
         if !is_direct {
-            let (place, next) = ((self.settings.rank, self.settings.world_size), self.reachable(next));
-            self.calls.pool = Pool::Ring(Ring::connect(&admission.grant, place, next, &mut self.actions));
+            let (place, next) =
+                ((self.settings.rank, self.settings.world_size), self.reachable(next));
+            self.calls.pool =
+                Pool::Ring(Ring::connect(&admission.grant, place, next, &mut self.actions));
         }
-        self.terms.fallback = fallback.map(|it| if self.settings.has_switch() { it } else { NO_SWITCH.into() });
+        self.terms.fallback =
+            fallback.map(|it| if self.settings.has_switch() { it } else { NO_SWITCH.into() });
         if let Some(reason) = &self.terms.fallback {
-            self.actions.warn(format!("using the ring (path {}), because {reason}", self.calls.path()));
+            self.actions
+                .warn(format!("using the ring (path {}), because {reason}", self.calls.path()));
         }
     }
 
@@ -236,7 +269,9 @@ impl Session {
 
     fn check_late_joiners(&mut self, timer: &mut Timer) -> Result<(), Breakage> {
         let is_new = self.is_new();
-        let (Phase::Joining(joining), settings) = (&mut self.phase, &self.settings) else { return Ok(()) };
+        let (Phase::Joining(joining), settings) = (&mut self.phase, &self.settings) else {
+            return Ok(());
+        };
         if let Some(stop) = self.liveness.stops.first() {
             return Err(Breakage::remote(stop.failure.clone()));
         }
@@ -255,7 +290,8 @@ impl Session {
             return Err(Breakage::local(Failure::new(kind, message + &notes)));
         }
         if !late.is_empty() && joining.warnings.is_due(timer, joining.since, settings.timeout) {
-            let (seconds, late) = ((timer.now - joining.since).as_secs(), name_ranks(late.iter().copied()));
+            let (seconds, late) =
+                ((timer.now - joining.since).as_secs(), name_ranks(late.iter().copied()));
             self.actions.warn(format!("waited {seconds} s for {late}, not yet {undone}{notes}"));
         }
         Ok(())
@@ -265,13 +301,14 @@ impl Session {
     fn check_links(&mut self, timer: &mut Timer, since: Duration) -> Result<(), Breakage> {
         let patience = self.settings.heartbeat_timeout + DEAD_PATH_MARGIN;
         // After a refusal, the controller may yet say that the other rank left, and why.
-        let symptom = match (&self.calls.pool, &self.mesh.loss) {
-            (Pool::Ring(ring), _) if let Some(unmade) = ring.unmade() => {
+        let unmade = self.calls.ring().and_then(|it| it.unmade());
+        let symptom = match (&self.calls.pool, unmade) {
+            (Pool::Ring(ring), Some(unmade)) => {
                 let wait = if ring.refusal.is_some() { GRACE } else { patience };
                 timer.has_passed(since, wait).then(|| format!("{unmade}; {}", words::TCP_ADVICE))
             }
-            (Pool::None, loss) if !self.mesh.is_linked() => {
-                let loss = loss.as_ref().filter(|it| timer.has_passed(it.at, GRACE));
+            (Pool::None, _) if !self.mesh.is_linked() => {
+                let loss = self.mesh.loss.as_ref().filter(|it| timer.has_passed(it.at, GRACE));
                 loss.map(|loss| words::lost_connection(&self.mesh, loss))
             }
             _ => {

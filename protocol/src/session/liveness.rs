@@ -103,7 +103,12 @@ impl Session {
     }
 
     pub(super) fn add_stop(&mut self, Stop { last_call, failure }: Stop, is_fault: bool) {
-        self.liveness.stops.push(KnownStop { last_call, failure: failure.printable(), at: self.now, is_fault });
+        self.liveness.stops.push(KnownStop {
+            last_call,
+            failure: failure.printable(),
+            at: self.now,
+            is_fault,
+        });
         // With a rank gone, the job can never be granted again.
         if !matches!(self.uplink.stage, Stage::Admitted | Stage::Leaving) {
             self.uplink.close(Stage::Off, &mut self.actions);
@@ -210,7 +215,8 @@ impl Session {
         liveness.announced.0 = u64::MAX;
         self.calls.lose_leases();
         if self.uplink.stage != Stage::Leaving {
-            let is_working = matches!(self.phase, Phase::Joining(_) | Phase::Linking(_) | Phase::Running);
+            let is_working =
+                matches!(self.phase, Phase::Joining(_) | Phase::Linking(_) | Phase::Running);
             let returns = is_working && self.settings.has_switch() && liveness.stops.is_empty();
             let stage = if returns { Stage::Resting(self.now + REJOIN_PAUSE) } else { Stage::Off };
             self.uplink.close(stage, &mut self.actions);
@@ -244,7 +250,8 @@ impl Session {
     fn check_controller(&mut self, timer: &mut Timer) {
         let progress = self.reported_progress();
         let is_busy = progress.started > progress.finished || self.is_new();
-        let period = if is_busy { BUSY_BEAT.min(self.heartbeat()) } else { self.heartbeat() * 3 / 4 };
+        let period =
+            if is_busy { BUSY_BEAT.min(self.heartbeat()) } else { self.heartbeat() * 3 / 4 };
         if let Some(worker) = self.calls.worker() {
             let silence = worker.silence();
             let packets = worker.traffic.packets_received + silence.counted + silence.missing;
@@ -255,7 +262,8 @@ impl Session {
         let timeout = self.settings.heartbeat_timeout;
         match self.uplink.stage {
             Stage::Connecting => {
-                let patience = if self.is_new() { timeout.min(self.settings.timeout) } else { REJOIN_CONNECT };
+                let patience =
+                    if self.is_new() { timeout.min(self.settings.timeout) } else { REJOIN_CONNECT };
                 if timer.has_passed(self.uplink.heard, patience) {
                     self.retry_controller("timed out");
                 }
@@ -267,15 +275,24 @@ impl Session {
                 if timer.has_passed(self.uplink.heard, if is_spare { timeout / 2 } else { timeout })
                     && timer.has_passed(self.liveness.packets.1, GRACE)
                 {
-                    let silent = if is_spare { "has been silent".into() } else { words::silent_for(timeout) };
-                    self.lose_controller_to(&format!("{silent}: it is dead or stopped, or a link is down"));
+                    let silent = if is_spare {
+                        "has been silent".into()
+                    } else {
+                        words::silent_for(timeout)
+                    };
+                    self.lose_controller_to(&format!(
+                        "{silent}: it is dead or stopped, or a link is down"
+                    ));
                 }
             }
             _ => {}
         }
         self.uplink.handle_timeout(timer, period, || progress, &mut self.actions);
         let announced = &mut self.liveness.announced;
-        if self.liveness.outage.is_some() && announced.0 != progress.started && timer.is_due(&mut announced.1, BUSY_BEAT) {
+        if self.liveness.outage.is_some()
+            && announced.0 != progress.started
+            && timer.is_due(&mut announced.1, BUSY_BEAT)
+        {
             announced.0 = progress.started;
             self.mesh.broadcast(&Head::Began(progress.started));
         }
@@ -302,13 +319,17 @@ impl Session {
             }
         };
         let with_advice = |Failure { kind, message }, rest: &str| match kind {
-            ErrorKind::SwitchLost => Failure::new(kind, format!("{message}{rest}; restart it, then the job")),
+            ErrorKind::SwitchLost => {
+                Failure::new(kind, format!("{message}{rest}; restart it, then the job"))
+            }
             _ => Failure::new(kind, message),
         };
         let Some(loss) = &self.mesh.loss else {
             // The last connections may be about to come up.
             let may_mend = self.mesh.exists() && self.settings.algorithm != Algorithm::Switch;
-            return cause.filter(|_| !may_mend || timer.has_passed(at, GRACE)).map(|it| with_advice(it, ""));
+            return cause
+                .filter(|_| !may_mend || timer.has_passed(at, GRACE))
+                .map(|it| with_advice(it, ""));
         };
         let is_switch = cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost);
         Some(match (cause, &loss.fault) {
@@ -332,7 +353,8 @@ impl Session {
         {
             self.liveness.has_warned = true;
             let symptom = words::lost_connection(&self.mesh, loss);
-            self.actions.warn(format!("the job stays on the switch, and has no failover: {symptom}"));
+            self.actions
+                .warn(format!("the job stays on the switch, and has no failover: {symptom}"));
         }
     }
 }

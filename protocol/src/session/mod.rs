@@ -275,7 +275,9 @@ impl Session {
             Work::Call(call) => return Ok(self.calls.push(Joint::Call(call))),
             Work::Exchange(exchange) => return Ok(self.calls.push(Joint::Exchange(exchange))),
             Work::Send(to, message) => self.messages.send(self.tickets, index(to), message),
-            Work::Receive(from, message) => self.messages.post(self.tickets, from.map(index), message),
+            Work::Receive(from, message) => {
+                self.messages.post(self.tickets, from.map(index), message)
+            }
         }
         Ok(self.tickets)
     }
@@ -297,7 +299,10 @@ impl Session {
             Some(older) => format!("which this job lacks because {older}; upgrade that side"),
             None => format!("which a job of more than {MAX_MESH_RANKS} ranks does not make"),
         };
-        Failure::new(ErrorKind::Refused, format!("{what} needs connections between all ranks, {reason}"))
+        Failure::new(
+            ErrorKind::Refused,
+            format!("{what} needs connections between all ranks, {reason}"),
+        )
     }
 
     /// Moves calls and messages along, and checks every deadline. While any is unfinished, call it
@@ -309,7 +314,8 @@ impl Session {
         }
         let before = self.calls.finished;
         let mut outcome = self.calls.advance(&mut self.mesh, tensors);
-        let collectives = (before + 1..=self.calls.finished).map(|ticket| Finished { ticket, peer: None });
+        let collectives =
+            (before + 1..=self.calls.finished).map(|ticket| Finished { ticket, peer: None });
         self.finished.extend(collectives);
         if outcome.is_ok() && !self.messages.is_idle() {
             outcome = self.messages.advance(&mut self.mesh, tensors, |ticket, peer| {
@@ -334,7 +340,9 @@ impl Session {
         let mut timer = Timer::new(self.now);
         timer.has_passed(self.now, self.heartbeat());
         self.check_liveness(&mut timer);
-        if let Err(breakage) = self.check_shrinking(&mut timer).and_then(|()| self.check_joining(&mut timer)) {
+        if let Err(breakage) =
+            self.check_shrinking(&mut timer).and_then(|()| self.check_joining(&mut timer))
+        {
             self.break_with(breakage);
         }
         self.check_ending(&mut timer);
@@ -360,7 +368,8 @@ impl Session {
         for change in std::mem::take(&mut self.calls.changes) {
             match change {
                 Change::LeftSwitch => {
-                    let cause = self.liveness.last_cause.as_deref().unwrap_or("a rank lost the switch");
+                    let cause =
+                        self.liveness.last_cause.as_deref().unwrap_or("a rank lost the switch");
                     self.actions.warn(format!(
                         "{cause}; the ranks go on directly, with the same results, until the switch is back"
                     ));

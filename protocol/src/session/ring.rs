@@ -3,12 +3,12 @@
 use std::io::IoSlice;
 use std::net::SocketAddrV4;
 
+use crate::Rank;
 use crate::action::{Action, Actions};
 use crate::control::{Connection, Grant};
 use crate::failure::{ErrorKind, Failure};
 use crate::outbox::Outbox;
 use crate::worker::{RingWorker, Tensors};
-use crate::Rank;
 
 /// A ring's connection opens with the job's epoch.
 pub const HELLO_BYTES: usize = 4;
@@ -54,7 +54,19 @@ impl Ring {
         };
         let worker = RingWorker::new(grant, Rank(rank as u16), world);
         let (moved, refusal, inbox) = Default::default();
-        Self { worker, moved, refusal, previous, next, rank, world, address, hello, unsent_hello, inbox }
+        Self {
+            worker,
+            moved,
+            refusal,
+            previous,
+            next,
+            rank,
+            world,
+            address,
+            hello,
+            unsent_hello,
+            inbox,
+        }
     }
 
     fn neighbours(&self) -> (usize, usize) {
@@ -70,7 +82,9 @@ impl Ring {
         let (rank, (previous, next), address) = (self.rank, self.neighbours(), self.address);
         if let End::Connecting(_) = self.next {
             let cause = self.refusal.as_deref().unwrap_or("timed out");
-            return Some(format!("rank {rank} cannot connect to rank {next} at {address} ({cause})"));
+            return Some(format!(
+                "rank {rank} cannot connect to rank {next} at {address} ({cause})"
+            ));
         }
         self.awaits_connection().then(|| format!("rank {previous} did not connect to rank {rank}"))
     }
@@ -122,7 +136,10 @@ impl Ring {
         Ok(())
     }
 
-    pub fn transmit(&mut self, write: &mut impl FnMut(Connection, &[IoSlice<'_>]) -> usize) -> usize {
+    pub fn transmit(
+        &mut self,
+        write: &mut impl FnMut(Connection, &[IoSlice<'_>]) -> usize,
+    ) -> usize {
         let End::Open(next) = self.next else { return 0 };
         let hello = self.unsent_hello.write(|slices| write(next, slices));
         if self.unsent_hello.bytes() > 0 || self.worker.unwritten().is_empty() {
@@ -136,14 +153,19 @@ impl Ring {
 
     /// The previous rank, once its connection has ended.
     pub fn lost_predecessor(&self) -> Option<usize> {
-        (self.previous == End::Closed && self.worker.traffic.packets_sent > 0).then(|| self.neighbours().0)
+        (self.previous == End::Closed && self.worker.traffic.packets_sent > 0)
+            .then(|| self.neighbours().0)
     }
 
     /// The connection that has ended, if one has.
     pub fn gap(&self) -> Option<String> {
         match (self.previous, self.next, self.neighbours()) {
-            (End::Closed, _, (previous, _)) => Some(format!("the ring's connection from rank {previous} has ended")),
-            (_, End::Closed, (_, next)) => Some(format!("the ring's connection to rank {next} has ended")),
+            (End::Closed, _, (previous, _)) => {
+                Some(format!("the ring's connection from rank {previous} has ended"))
+            }
+            (_, End::Closed, (_, next)) => {
+                Some(format!("the ring's connection to rank {next} has ended"))
+            }
             _ => None,
         }
     }

@@ -78,21 +78,20 @@ pub enum Meeting {
 }
 
 impl Meeting {
-/// The error when nothing answers there, for `cause`.
-pub fn unreachable(&self, cause: &str) -> Failure {
-    let message = match self {
-        Self::Switch(address) => format!(
-            "no switch answers at {address} ({cause}); start one with `switchsum switch`, or correct \
+    /// The error when nothing answers there, for `cause`.
+    pub fn unreachable(&self, cause: &str) -> Failure {
+        let message = match self {
+            Self::Switch(address) => format!(
+                "no switch answers at {address} ({cause}); start one with `switchsum switch`, or correct \
              SWITCHSUM_SWITCH"
-        ),
-        Self::RankZero(address) => format!(
-            "cannot meet at {address} ({cause}); SWITCHSUM_RENDEZVOUS or MASTER_ADDR must name rank \
+            ),
+            Self::RankZero(address) => format!(
+                "cannot meet at {address} ({cause}); SWITCHSUM_RENDEZVOUS or MASTER_ADDR must name rank \
              0's host, and a port that is free there"
-        ),
-    };
-    Failure::new(ErrorKind::Unreachable, message)
-}
-
+            ),
+        };
+        Failure::new(ErrorKind::Unreachable, message)
+    }
 }
 
 /// What a rank knows once it has a connection to its controller.

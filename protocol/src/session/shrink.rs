@@ -78,7 +78,9 @@ impl Session {
     pub(super) fn hear_proposal(&mut self, from: usize, head: Head) {
         match (&self.phase, head) {
             // Then all have committed, though some of their commits are still on the way.
-            (Phase::Shrinking(it), Head::Formed) if it.has_committed && it.view.contains(&Rank(from as u16)) => {
+            (Phase::Shrinking(it), Head::Formed)
+                if it.has_committed && it.view.contains(&Rank(from as u16)) =>
+            {
                 let place = it.view.iter().filter(|it| usize::from(it.0) < from).count();
                 self.form();
                 self.mesh.peers[place].is_behind = false;
@@ -108,11 +110,15 @@ impl Session {
     }
 
     pub(super) fn check_shrinking(&mut self, timer: &mut Timer) -> Result<(), Breakage> {
-        let Phase::Shrinking(Shrinking { view: previous, has_committed, .. }) = &self.phase else { return Ok(()) };
+        let Phase::Shrinking(Shrinking { view: previous, has_committed, .. }) = &self.phase else {
+            return Ok(());
+        };
         let (own, world) = (Rank(self.settings.rank as u16), self.settings.world_size);
         let proposal = |rank: &Rank| &self.liveness.proposals[usize::from(rank.0)];
-        let others = |view: &[Rank]| view.iter().copied().filter(|&it| it != own).collect::<Vec<_>>();
-        let is_committed = |rank: &Rank| matches!(proposal(rank), Some(Head::Commit(it)) if it == previous);
+        let others =
+            |view: &[Rank]| view.iter().copied().filter(|&it| it != own).collect::<Vec<_>>();
+        let is_committed =
+            |rank: &Rank| matches!(proposal(rank), Some(Head::Commit(it)) if it == previous);
         if *has_committed && others(previous).iter().all(is_committed) {
             self.form();
             return Ok(());
@@ -125,7 +131,8 @@ impl Session {
             false => self.view(previous),
         };
         let has_committed = *has_committed && view == *previous;
-        let is_lost = |rank: &Rank| !self.mesh.peers[usize::from(rank.0)].is_member() && !is_committed(rank);
+        let is_lost =
+            |rank: &Rank| !self.mesh.peers[usize::from(rank.0)].is_member() && !is_committed(rank);
         if let Some(rank) = others(&view).into_iter().find(is_lost) {
             return Err(left_out(format!("rank {rank} was lost just as the new group formed")));
         }
@@ -162,7 +169,9 @@ impl Session {
 
     /// Becomes a member of the group that it has committed to.
     fn form(&mut self) {
-        let Phase::Shrinking(Shrinking { view, .. }) = std::mem::replace(&mut self.phase, Phase::Running) else {
+        let Phase::Shrinking(Shrinking { view, .. }) =
+            std::mem::replace(&mut self.phase, Phase::Running)
+        else {
             return;
         };
         let (old, now) = (self.terms.instance, self.now);

@@ -58,7 +58,11 @@ impl Stalls {
 
     pub fn hear_call(&mut self, rank: usize, number: u64, call: Signature, now: Duration) {
         self.disagreement.take_if(|it| it.number > number);
-        let known = self.disagreement.get_or_insert(Disagreement { number, calls: BTreeMap::new(), since: now });
+        let known = self.disagreement.get_or_insert(Disagreement {
+            number,
+            calls: BTreeMap::new(),
+            since: now,
+        });
         if known.number == number {
             known.calls.insert(Rank(rank as u16), call);
         }
@@ -92,7 +96,9 @@ impl Session {
     fn check_call(&mut self, timer: &mut Timer, call: Signature) -> Result<(), Breakage> {
         let number = self.calls.finished + 1;
         self.check_stops(timer, number).map_err(Breakage::remote)?;
-        if self.calls.is_mismatched || self.stalls.disagreement.as_ref().is_some_and(|it| it.number == number) {
+        if self.calls.is_mismatched
+            || self.stalls.disagreement.as_ref().is_some_and(|it| it.number == number)
+        {
             return self.check_mismatch(timer, number, call).map_err(Breakage::remote);
         }
         if self.mesh.loss.is_some() && self.calls.needs_lost_rank(&self.mesh) {
@@ -115,7 +121,9 @@ impl Session {
         if !late.is_empty() || self.suspects_a_loss() {
             self.stalls.watch.unexplained_since = self.now;
         }
-        if let Some(symptom) = self.stalls.watch.symptom(timer, self.settings.heartbeat_timeout, is_on_switch) {
+        if let Some(symptom) =
+            self.stalls.watch.symptom(timer, self.settings.heartbeat_timeout, is_on_switch)
+        {
             let message = format!("{symptom}; {}", self.path_advice(is_on_switch));
             return Err(Breakage::local(Failure::new(ErrorKind::Network, message)));
         }
@@ -123,13 +131,20 @@ impl Session {
     }
 
     /// Warns of the `late` ranks for which `what` waits, and gives up at the timeout.
-    fn check_late(&mut self, timer: &mut Timer, late: &[Rank], what: &str, undone: &str) -> Result<(), Breakage> {
+    fn check_late(
+        &mut self,
+        timer: &mut Timer,
+        late: &[Rank],
+        what: &str,
+        undone: &str,
+    ) -> Result<(), Breakage> {
         let (watch, timeout) = (&mut self.stalls.watch, self.settings.timeout);
         if timer.has_passed(watch.stalled_since, timeout.max(LATE_REPORT)) {
             return Err(Breakage::local(timed_out(timeout, late, undone)));
         }
         if !late.is_empty() && watch.warnings.is_due(timer, watch.stalled_since, timeout) {
-            let (seconds, late) = ((self.now - watch.stalled_since).as_secs(), name_ranks(late.iter().copied()));
+            let (seconds, late) =
+                ((self.now - watch.stalled_since).as_secs(), name_ranks(late.iter().copied()));
             self.actions.warn(format!("{what} has waited {seconds} s for {late}"));
         }
         Ok(())
@@ -141,10 +156,15 @@ impl Session {
             let is_hopeless = match stop.last_call {
                 // A broken rank has finished this call, but hands nothing over and names nobody.
                 Some(last) if number <= last => {
-                    stop.is_fault && self.calls.needs_mesh() && timer.has_passed(quiet_since, 2 * GRACE)
+                    stop.is_fault
+                        && self.calls.needs_mesh()
+                        && timer.has_passed(quiet_since, 2 * GRACE)
                 }
                 Some(_) => true,
-                None => !self.calls.may_outlive_a_rank(&self.mesh) || timer.has_passed(quiet_since, GRACE),
+                None => {
+                    !self.calls.may_outlive_a_rank(&self.mesh)
+                        || timer.has_passed(quiet_since, GRACE)
+                }
             };
             if is_hopeless {
                 return Err(stop.failure.clone());
@@ -169,7 +189,12 @@ impl Session {
         }
     }
 
-    fn check_mismatch(&mut self, timer: &mut Timer, number: u64, call: Signature) -> Result<(), Failure> {
+    fn check_mismatch(
+        &mut self,
+        timer: &mut Timer,
+        number: u64,
+        call: Signature,
+    ) -> Result<(), Failure> {
         let own = Rank(self.settings.rank as u16);
         let is_told = |it: &Disagreement| it.number == number && it.calls.contains_key(&own);
         if !self.stalls.disagreement.as_ref().is_some_and(is_told) {
@@ -180,7 +205,9 @@ impl Session {
             }
         }
         // The calls go on meanwhile: on a ring, others need this rank to see the mismatch.
-        let Some(Disagreement { calls, since, .. }) = &self.stalls.disagreement else { return Ok(()) };
+        let Some(Disagreement { calls, since, .. }) = &self.stalls.disagreement else {
+            return Ok(());
+        };
         let wait = match calls.values().any(|it| *it != call) {
             true if calls.len() == self.settings.world_size => Duration::ZERO,
             true => MISMATCH_WAIT,
@@ -192,8 +219,12 @@ impl Session {
     fn path_advice(&self, is_on_switch: bool) -> String {
         match (&self.calls.pool, self.endpoints) {
             (_, Some(endpoints)) if is_on_switch => {
-                let (bytes, switch) = (crate::wire::packet_bytes(self.terms.lanes) + IP_UDP_BYTES, endpoints.controller);
-                let error = self.stalls.send_error.as_ref().map(|it| format!(" (a send failed: {it})"));
+                let (bytes, switch) = (
+                    crate::wire::packet_bytes(self.terms.lanes) + IP_UDP_BYTES,
+                    endpoints.controller,
+                );
+                let error =
+                    self.stalls.send_error.as_ref().map(|it| format!(" (a send failed: {it})"));
                 format!(
                     "the path MTU may be too small for packets of {bytes} bytes, or a firewall may drop \
                      UDP to {switch}{}; raise the MTU on every link, or lower SWITCHSUM_LANES",
@@ -216,16 +247,23 @@ impl Session {
         }
         let fault = self.liveness.stops.iter().find(|it| it.is_fault);
         // Two ranks may still finish what they have begun after a third has exited in a hurry.
-        if let Some(stop) = fault.filter(|it| it.last_call.is_some() || timer.has_passed(it.at, GRACE)) {
+        if let Some(stop) =
+            fault.filter(|it| it.last_call.is_some() || timer.has_passed(it.at, GRACE))
+        {
             return Err(Breakage::remote(stop.failure.clone()));
         }
         for waiting in self.messages.waiting().filter(|it| !it.is_framed) {
             let partners = self.partners(&waiting);
-            let is_gone = |&rank: &usize| rank != self.mesh.rank && !self.mesh.peers[rank].is_member();
-            let Some(&rank) = partners.first().filter(|_| partners.iter().all(is_gone)) else { continue };
+            let is_gone =
+                |&rank: &usize| rank != self.mesh.rank && !self.mesh.peers[rank].is_member();
+            let Some(&rank) = partners.first().filter(|_| partners.iter().all(is_gone)) else {
+                continue;
+            };
             match (fault, self.mesh.peers[rank].left_after) {
                 (Some(stop), _) => return Err(Breakage::remote(stop.failure.clone())),
-                (None, Some(finished)) => return Err(Breakage::remote(early_exit(Rank(rank as u16), finished))),
+                (None, Some(finished)) => {
+                    return Err(Breakage::remote(early_exit(Rank(rank as u16), finished)));
+                }
                 (None, None) => self.check_lost_connection(timer)?,
             }
         }
@@ -234,10 +272,17 @@ impl Session {
 
     fn check_late_peers(&mut self, timer: &mut Timer) -> Result<(), Breakage> {
         let is_late = timer.has_passed(self.stalls.watch.stalled_since, LATE_REPORT);
-        let Some(waiting) = self.messages.waiting().next().filter(|_| is_late) else { return Ok(()) };
+        let Some(waiting) = self.messages.waiting().next().filter(|_| is_late) else {
+            return Ok(());
+        };
         let late: Vec<_> = self.partners(&waiting).into_iter().map(|it| Rank(it as u16)).collect();
         let (own, other) = if waiting.is_send { ("send", "recv") } else { ("recv", "send") };
         let tag = waiting.tag;
-        self.check_late(timer, &late, &format!("{own} with tag {tag}"), &format!("called {other} with tag {tag}"))
+        self.check_late(
+            timer,
+            &late,
+            &format!("{own} with tag {tag}"),
+            &format!("called {other} with tag {tag}"),
+        )
     }
 }

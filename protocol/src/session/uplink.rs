@@ -110,7 +110,8 @@ impl Uplink {
         {
             let connection = actions.new_connection();
             actions.push(Action::ConnectController(connection));
-            (self.stage, self.connection, self.heard) = (Stage::Connecting, Some(connection), timer.now);
+            (self.stage, self.connection, self.heard) =
+                (Stage::Connecting, Some(connection), timer.now);
         }
         // Heartbeats that the kernel will not take are worth nothing later.
         if self.is_open() && timer.is_due(&mut self.spoke, period) && self.outbox.bytes() == 0 {
@@ -118,7 +119,11 @@ impl Uplink {
         }
     }
 
-    pub fn transmit(&mut self, write: &mut impl FnMut(Connection, &[IoSlice<'_>]) -> usize) -> usize {
-        self.connection.map_or(0, |connection| self.outbox.write(|slices| write(connection, slices)))
+    pub fn transmit(
+        &mut self,
+        write: &mut impl FnMut(Connection, &[IoSlice<'_>]) -> usize,
+    ) -> usize {
+        self.connection
+            .map_or(0, |connection| self.outbox.write(|slices| write(connection, slices)))
     }
 }

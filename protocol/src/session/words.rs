@@ -13,7 +13,8 @@ use crate::work::Signature;
 /// Bytes of a rank's own words that the other ranks are told.
 const MAX_REASON_BYTES: usize = 2000;
 pub const DIED: &str = "died: its connection closed unexpectedly";
-pub const TCP_ADVICE: &str = "ranks need TCP to each other; check firewalls, SWITCHSUM_PORTS and SWITCHSUM_IFNAME";
+pub const TCP_ADVICE: &str =
+    "ranks need TCP to each other; check firewalls, SWITCHSUM_PORTS and SWITCHSUM_IFNAME";
 pub const TCP_PATH_ADVICE: &str = "a path MTU between two ranks may be too small for their packets, or a \
     firewall may drop them; give every link the same MTU";
 
@@ -45,7 +46,9 @@ pub fn lost_controller(meeting: &Meeting, name: Option<&str>, fate: &str) -> Fai
 pub fn lost_connection(mesh: &Mesh, Loss { rank, fault, .. }: &Loss) -> String {
     let (own, address) = (mesh.rank, mesh.peers[*rank].address);
     match fault {
-        Fault::Unreachable(_) if *rank > own => format!("rank {rank} did not connect to rank {own}; {TCP_ADVICE}"),
+        Fault::Unreachable(_) if *rank > own => {
+            format!("rank {rank} did not connect to rank {own}; {TCP_ADVICE}")
+        }
         Fault::Unreachable(cause) => {
             format!("rank {own} cannot connect to rank {rank} at {address} ({cause}); {TCP_ADVICE}")
         }
@@ -62,7 +65,9 @@ pub fn lost_connection(mesh: &Mesh, Loss { rank, fault, .. }: &Loss) -> String {
 pub fn lost_rank(mesh: &Mesh, loss: &Loss, timeout: Duration) -> Failure {
     let (rank, silent) = (loss.rank, silent_for(timeout));
     let fate = match loss.fault {
-        Fault::Unreachable(_) => return Failure::new(ErrorKind::Network, lost_connection(mesh, loss)),
+        Fault::Unreachable(_) => {
+            return Failure::new(ErrorKind::Network, lost_connection(mesh, loss));
+        }
         Fault::Dropped => {
             let message = format!(
                 "rank {rank} heard nothing from this process for {} s and took it for dead; was it \
@@ -76,7 +81,10 @@ pub fn lost_rank(mesh: &Mesh, loss: &Loss, timeout: Duration) -> Failure {
         Fault::Garbled => "sent a frame that is not valid".into(),
     };
     let process = mesh.peers[rank].process();
-    Failure::new(ErrorKind::RankLost, format!("rank {rank} ({process}) {fate}; see that rank's output"))
+    Failure::new(
+        ErrorKind::RankLost,
+        format!("rank {rank} ({process}) {fate}; see that rank's output"),
+    )
 }
 
 pub fn differing(calls: &BTreeMap<Rank, Signature>) -> Failure {

@@ -426,7 +426,9 @@ impl Layout {
 /// Copies elements that came over the network, which must put nothing but 0 or 1 into a Rust `bool`.
 pub fn store_bytes(data_type: DataType, output: &mut [u8], elements: &[u8]) {
     match data_type {
-        DataType::Bool => output.iter_mut().zip(elements).for_each(|(to, it)| *to = u8::from(*it != 0)),
+        DataType::Bool => {
+            output.iter_mut().zip(elements).for_each(|(to, it)| *to = u8::from(*it != 0))
+        }
         _ => output.copy_from_slice(elements),
     }
 }

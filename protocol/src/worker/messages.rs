@@ -82,8 +82,18 @@ impl Messages {
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = Waiting> {
-        let receives = self.incoming.iter().map(|it| Waiting { is_send: false, peer: it.from, tag: it.message.tag, is_framed: false });
-        receives.chain(self.outgoing.iter().map(|it| Waiting { is_send: true, peer: Some(it.to), tag: it.message.tag, is_framed: it.is_framed() }))
+        let receives = self.incoming.iter().map(|it| Waiting {
+            is_send: false,
+            peer: it.from,
+            tag: it.message.tag,
+            is_framed: false,
+        });
+        receives.chain(self.outgoing.iter().map(|it| Waiting {
+            is_send: true,
+            peer: Some(it.to),
+            tag: it.message.tag,
+            is_framed: it.is_framed(),
+        }))
     }
 
     pub fn send(&mut self, ticket: u64, to: usize, message: Message) {
@@ -103,7 +113,9 @@ impl Messages {
                 self.undelivered[from].0 = self.undelivered[from].0.saturating_sub(bytes);
             }
             Head::Accept(ticket) => {
-                let is_it = |it: &&mut Outgoing| (it.ticket, it.to, it.stage) == (ticket, from, Stage::Offered);
+                let is_it = |it: &&mut Outgoing| {
+                    (it.ticket, it.to, it.stage) == (ticket, from, Stage::Offered)
+                };
                 if let Some(outgoing) = self.outgoing.iter_mut().find(is_it) {
                     outgoing.stage = Stage::Sending(0);
                 }
@@ -122,10 +134,13 @@ impl Messages {
         self.send_frames(mesh, tensors);
         self.match_offers(mesh)?;
         while let Some((from, ticket, piece)) = self.bodies.pop_front() {
-            let is_it = |it: &&mut Incoming| it.from == Some(from) && it.progress.is_some_and(|it| it.0 == ticket);
+            let is_it = |it: &&mut Incoming| {
+                it.from == Some(from) && it.progress.is_some_and(|it| it.0 == ticket)
+            };
             let stored = self.incoming.iter_mut().find(is_it).and_then(|incoming| {
                 let (_, filled) = incoming.progress.as_mut()?;
-                let output = tensors.get(incoming.ticket).output()[*filled..].get_mut(..piece.len())?;
+                let output =
+                    tensors.get(incoming.ticket).output()[*filled..].get_mut(..piece.len())?;
                 store_bytes(incoming.message.data_type, output, &piece);
                 *filled += piece.len();
                 Some(())
@@ -135,8 +150,11 @@ impl Messages {
         }
         let is_sent = |it: &mut Outgoing| it.is_framed() && it.receipt.is_written();
         self.outgoing.extract_if(.., is_sent).for_each(|it| finish(it.ticket, it.to));
-        let is_full = |it: &mut Incoming| it.progress.is_some_and(|(_, filled)| filled == it.message.bytes());
-        self.incoming.extract_if(.., is_full).for_each(|it| finish(it.ticket, it.from.unwrap_or(0)));
+        let is_full =
+            |it: &mut Incoming| it.progress.is_some_and(|(_, filled)| filled == it.message.bytes());
+        self.incoming
+            .extract_if(.., is_full)
+            .for_each(|it| finish(it.ticket, it.from.unwrap_or(0)));
         Ok(())
     }
 
@@ -144,12 +162,20 @@ impl Messages {
         for Outgoing { ticket, to, message, stage, receipt } in &mut self.outgoing {
             let (bytes, is_local) = (message.bytes(), *to == mesh.rank);
             if *stage == Stage::New && (is_local || mesh.peers[*to].is_member()) {
-                let offer = Offer { number: *ticket, tag: message.tag, data_type: message.data_type, bytes };
-                let (input, undelivered) = (tensors.get(*ticket).input(), &mut self.undelivered[*to].0);
+                let offer = Offer {
+                    number: *ticket,
+                    tag: message.tag,
+                    data_type: message.data_type,
+                    bytes,
+                };
+                let (input, undelivered) =
+                    (tensors.get(*ticket).input(), &mut self.undelivered[*to].0);
                 *stage = Stage::Sending(bytes);
                 if is_local {
                     self.offers.push_back((*to, offer, input.to_vec()));
-                } else if bytes == 0 || (bytes <= MAX_PAYLOAD_BYTES && *undelivered < UNDELIVERED_BYTES) {
+                } else if bytes == 0
+                    || (bytes <= MAX_PAYLOAD_BYTES && *undelivered < UNDELIVERED_BYTES)
+                {
                     *undelivered += bytes + OVERHEAD_BYTES;
                     mesh.send_frame(*to, encode(&Head::Offer(offer), &[input]), Some(receipt));
                 } else {
@@ -161,7 +187,8 @@ impl Messages {
                 && *sent < bytes
                 && mesh.has_room(*to)
             {
-                let piece = &tensors.get(*ticket).input()[*sent..bytes.min(*sent + MAX_PAYLOAD_BYTES)];
+                let piece =
+                    &tensors.get(*ticket).input()[*sent..bytes.min(*sent + MAX_PAYLOAD_BYTES)];
                 mesh.send_frame(*to, encode(&Head::Body(*ticket), &[piece]), Some(receipt));
                 *sent += piece.len();
             }

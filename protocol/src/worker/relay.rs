@@ -48,7 +48,8 @@ impl Relay {
         for (index, &rounds) in own.iter().enumerate() {
             let slot = SlotIndex(index as u16);
             let having = |rounds: u32| {
-                (0..states.len()).filter(move |&rank| states[rank].rounds.get(index) == Some(&rounds))
+                (0..states.len())
+                    .filter(move |&rank| states[rank].rounds.get(index) == Some(&rounds))
             };
             if having(rounds.wrapping_add(1)).next().is_some() {
                 continue;
@@ -59,7 +60,9 @@ impl Relay {
                 continue;
             }
             match schedule.retained(slot) {
-                Retained::Lanes(header, lanes) => relay.send(&Head::Packet, header, lanes, &behind, mesh),
+                Retained::Lanes(header, lanes) => {
+                    relay.send(&Head::Packet, header, lanes, &behind, mesh)
+                }
                 Retained::InTensor => relay.owed.push((slot, behind)),
             }
         }
@@ -96,7 +99,9 @@ impl Relay {
                 let mut lanes = vec![0; bytes];
                 schedule.encode(slot, tensors, &mut lanes);
                 match usize::from(slot.0) % mesh.peers.len() {
-                    server if server == mesh.rank => self.merge(header, &lanes, schedule, mesh, tensors),
+                    server if server == mesh.rank => {
+                        self.merge(header, &lanes, schedule, mesh, tensors)
+                    }
                     server => self.send(&Head::Packet, header, &lanes, &[server], mesh),
                 }
             }
@@ -106,7 +111,9 @@ impl Relay {
             match header.kind {
                 Kind::Add | Kind::Max => self.merge(header, body, schedule, mesh, tensors),
                 _ if !schedule.awaits(&header) => {}
-                _ if head == Head::Elements => schedule.complete_with_elements(&header, body, tensors),
+                _ if head == Head::Elements => {
+                    schedule.complete_with_elements(&header, body, tensors)
+                }
                 _ => schedule.complete(&header, body, tensors),
             }
         }

@@ -237,7 +237,8 @@ impl Schedule {
             let index = usize::from(header.slot.0).checked_sub(self.lead.slots());
             let continues = index.is_some_and(|index| self.data.continues(index, number));
             last.check = header.check;
-            last.stored = layout.stored_at(piece).filter(|_| continues).map(|range| (number, range));
+            last.stored =
+                layout.stored_at(piece).filter(|_| continues).map(|range| (number, range));
             if last.stored.is_none() {
                 lanes.clone_into(&mut last.lanes);
             }
@@ -255,7 +256,8 @@ impl Schedule {
         let Some((piece, _)) = in_flight(&self.lead, &self.data, header.slot) else { return };
         let (number, place) = (piece.call, self.place(piece.call));
         let layout = &mut self.calls[place];
-        let is_stored = header.check == layout.check && layout.store(piece, elements, tensors.get(number));
+        let is_stored =
+            header.check == layout.check && layout.store(piece, elements, tensors.get(number));
         self.release(header.slot, number, is_stored);
     }
 

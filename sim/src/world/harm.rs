@@ -32,7 +32,8 @@ impl<const BITS: u32> World<'_, BITS> {
     }
 
     fn arm(&mut self) {
-        (self.damage.armed_at, self.damage.has_call_ended) = (Some(self.outcome.report.events), false);
+        (self.damage.armed_at, self.damage.has_call_ended) =
+            (Some(self.outcome.report.events), false);
         if let Some(Moment::After(wait)) = self.next_moment() {
             self.network.push(self.network.now + wait, Event::Strike);
         }
@@ -55,7 +56,9 @@ impl<const BITS: u32> World<'_, BITS> {
 
     pub(super) fn consider_striking(&mut self) {
         let is_due = match (self.next_moment(), self.damage.armed_at) {
-            (Some(Moment::Events(events)), Some(since)) => self.outcome.report.events >= since + events,
+            (Some(Moment::Events(events)), Some(since)) => {
+                self.outcome.report.events >= since + events
+            }
             (Some(Moment::FirstToFinish), Some(_)) => self.damage.has_call_ended,
             _ => false,
         };
@@ -78,7 +81,8 @@ impl<const BITS: u32> World<'_, BITS> {
             }
             Harm::KillSwitch { switch, is_silent, restart } => {
                 let ranks = &self.processes[..self.trial.scenario.jobs[0].homes.len()];
-                let finished: BTreeSet<_> = ranks.iter().map(|it| it.program.ending.finished).collect();
+                let finished: BTreeSet<_> =
+                    ranks.iter().map(|it| it.program.ending.finished).collect();
                 self.outcome.split_a_call |= finished.len() > 1;
                 // A switch on raw ports takes its whole IP stack with it.
                 let is_silent = is_silent || self.trial.is_switch_only_path;
@@ -129,14 +133,18 @@ impl<const BITS: u32> World<'_, BITS> {
 
     pub(super) fn restart_orphan(&mut self, switch: usize) {
         self.kill(Node::Switch(switch), Some(Duration::ZERO));
-        self.network.push(self.network.now + ORPHAN_RESTART, Event::Recover(self.trial.incidents.len() + switch));
+        self.network.push(
+            self.network.now + ORPHAN_RESTART,
+            Event::Recover(self.trial.incidents.len() + switch),
+        );
     }
 
     fn restart_switch(&mut self, index: usize) {
         if self.switches[index].is_none() {
             self.damage.silent.remove(&Node::Switch(index));
             self.damage.down.remove(&index);
-            self.switches[index] = Some(Switch::start(index, &self.trial.scenario, &mut self.network));
+            self.switches[index] =
+                Some(Switch::start(index, &self.trial.scenario, &mut self.network));
         }
     }
 
@@ -154,7 +162,10 @@ impl<const BITS: u32> World<'_, BITS> {
                 let script = self.runs[0].script.clone();
                 // All ranks started again would be a new job, and not this one's affair.
                 if !self.processes.iter().any(|it| it.program.ending.is_replacement) {
-                    self.launch_rank(Ending { rank, is_replacement: true, ..Ending::default() }, &script);
+                    self.launch_rank(
+                        Ending { rank, is_replacement: true, ..Ending::default() },
+                        &script,
+                    );
                 }
             }
             Some(Harm::StopRank { rank, .. }) => self.resume(Node::Process(rank))?,

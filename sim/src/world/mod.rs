@@ -53,7 +53,8 @@ impl<'a, const BITS: u32> World<'a, BITS> {
         let scenario = &trial.scenario;
         let mut network = Network::new(scenario.link, scenario.seed);
         let switches = 0..=scenario.parents.len();
-        let switches = switches.map(|index| Some(Switch::start(index, scenario, &mut network))).collect();
+        let switches =
+            switches.map(|index| Some(Switch::start(index, scenario, &mut network))).collect();
         let (processes, runs, damage, outcome, moved) = Default::default();
         Self { trial, network, switches, processes, runs, damage, outcome, moved }
     }
@@ -68,7 +69,9 @@ impl<'a, const BITS: u32> World<'a, BITS> {
             let Some(event) = self.network.next() else { return Err(self.stall()) };
             let now = self.network.now;
             self.outcome.report.events += 1;
-            if now > self.moved.0 + STALL || self.outcome.report.events > self.moved.1 + STALL_EVENTS {
+            if now > self.moved.0 + STALL
+                || self.outcome.report.events > self.moved.1 + STALL_EVENTS
+            {
                 return Err(self.stall());
             }
             if trace {
@@ -95,7 +98,9 @@ impl<'a, const BITS: u32> World<'a, BITS> {
     fn holds_anything(&self) -> bool {
         let root = self.switches[0].as_ref().filter(|_| self.outcome.struck_at.is_empty());
         let status = root.and_then(|it| it.controller.status());
-        status.is_some_and(|it| !it.jobs.is_empty() || it.switches.iter().any(|it| it.memory_used > 0))
+        status.is_some_and(|it| {
+            !it.jobs.is_empty() || it.switches.iter().any(|it| it.memory_used > 0)
+        })
     }
 
     fn launch(&mut self, index: usize, restarts: usize) -> Run {
@@ -104,18 +109,23 @@ impl<'a, const BITS: u32> World<'a, BITS> {
         let (world, is_new) = (job.homes.len(), trial.older_ranks.is_empty());
         let mut script = Vec::new();
         for position in 0..=job.calls.len() {
-            for (tag, &(_, transfer)) in trial.transfers.iter().enumerate().filter(|it| it.1.0 == position) {
+            for (tag, &(_, transfer)) in
+                trial.transfers.iter().enumerate().filter(|it| it.1.0 == position)
+            {
                 script.push(Work::draw_transfer(rng, transfer, world, tag as u64));
             }
             let Some(&call) = job.calls.get(position) else { break };
             let mut work = Work::draw(rng, call, world, is_new);
             for rank in (0..world).filter(|&rank| job.call(position, rank) != call) {
-                work.parts[rank] = Work::draw(rng, job.call(position, rank), world, is_new).parts[rank].take();
+                work.parts[rank] =
+                    Work::draw(rng, job.call(position, rank), world, is_new).parts[rank].take();
             }
             script.push(work);
         }
         let script: Script = script.into_iter().map(Rc::new).collect();
-        (0..world).for_each(|rank| self.launch_rank(Ending { job: index, rank, ..Ending::default() }, &script));
+        (0..world).for_each(|rank| {
+            self.launch_rank(Ending { job: index, rank, ..Ending::default() }, &script)
+        });
         Run { restarts, first, script }
     }
 
@@ -123,7 +133,12 @@ impl<'a, const BITS: u32> World<'a, BITS> {
         let job = &self.trial.scenario.jobs[ending.job];
         ending.began = self.network.now + up_to(&mut self.network.rng, job.pause);
         let program = Program::new(job, script.clone(), self.trial.shrinks, ending);
-        self.processes.push(Process::launch(self.trial, self.processes.len(), program, &mut self.network));
+        self.processes.push(Process::launch(
+            self.trial,
+            self.processes.len(),
+            program,
+            &mut self.network,
+        ));
     }
 
     fn deliver(&mut self, node: Node, input: Input) -> Result<(), Violation> {
@@ -134,7 +149,12 @@ impl<'a, const BITS: u32> World<'a, BITS> {
         match node {
             Node::Switch(index) => {
                 let Some(switch) = &mut self.switches[index] else { return Ok(()) };
-                switch.handle(input, &self.trial.scenario, &mut self.network, &mut self.outcome.report)?;
+                switch.handle(
+                    input,
+                    &self.trial.scenario,
+                    &mut self.network,
+                    &mut self.outcome.report,
+                )?;
                 if switch.is_orphan() {
                     self.restart_orphan(index);
                 }
@@ -155,7 +175,8 @@ impl<'a, const BITS: u32> World<'a, BITS> {
         if results != before.0 || has_finished {
             self.moved = (self.network.now, self.outcome.report.events);
         }
-        let (&Ending { job, rank, .. }, has_joined, is_gone) = (&process.program.ending, process.program.has_joined(), process.is_gone);
+        let (&Ending { job, rank, .. }, has_joined, is_gone) =
+            (&process.program.ending, process.program.has_joined(), process.is_gone);
         self.note_progress(has_joined, has_finished);
         let Run { restarts, first, .. } = self.runs[job];
         if let Some(&fatal) = self.trial.scenario.jobs[job].restarts.get(restarts)
@@ -163,7 +184,8 @@ impl<'a, const BITS: u32> World<'a, BITS> {
             && ((has_joined && results >= fatal) || is_gone)
         {
             // The news of the deaths is late, or never comes, so the restart overtakes it.
-            let is_silent = self.network.rng.random_bool(0.2) && self.trial.heartbeat_timeout == HEARTBEAT_TIMEOUT;
+            let is_silent = self.network.rng.random_bool(0.2)
+                && self.trial.heartbeat_timeout == HEARTBEAT_TIMEOUT;
             for process in first..first + self.trial.scenario.jobs[job].homes.len() {
                 let delay = up_to(&mut self.network.rng, Duration::from_secs(2));
                 self.kill(Node::Process(process), (!is_silent).then_some(delay));
@@ -175,7 +197,8 @@ impl<'a, const BITS: u32> World<'a, BITS> {
 
     fn stall(&self) -> Violation {
         let waiting = self.processes.iter().find(|it| !it.is_gone).map(|process| {
-            let (Ending { job, rank, finished, .. }, state) = (&process.program.ending, process.session.state());
+            let (Ending { job, rank, finished, .. }, state) =
+                (&process.program.ending, process.session.state());
             format!("rank {rank} of job {job}, {state:?} after {finished} calls")
         });
         let who = waiting.unwrap_or("the controller, with a job that has left".into());
@@ -189,8 +212,10 @@ impl<'a, const BITS: u32> World<'a, BITS> {
         report.elapsed = ended.unwrap_or_default() - began.unwrap_or_default();
         for Process { session, program: Program { ending, .. }, .. } in self.processes {
             report.traffic += session.traffic();
-            report.mismatched += u64::from(ending.error.as_ref().is_some_and(|it| it.1.kind == ErrorKind::Mismatch));
-            report.fallbacks += u64::from(ending.warnings.iter().any(|it| it.1.contains("has no room")));
+            report.mismatched +=
+                u64::from(ending.error.as_ref().is_some_and(|it| it.1.kind == ErrorKind::Mismatch));
+            report.fallbacks +=
+                u64::from(ending.warnings.iter().any(|it| it.1.contains("has no room")));
             self.outcome.endings.push(ending);
         }
         self.outcome

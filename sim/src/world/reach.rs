@@ -40,7 +40,8 @@ impl<const BITS: u32> World<'_, BITS> {
     /// Whether all switches from `a` to `b` forward frames. A parent has the lower index.
     fn is_bridged(&self, a: usize, b: usize) -> bool {
         let lower = a.max(b);
-        !self.damage.down.contains(&lower) && (a == b || self.is_bridged(a.min(b), self.trial.scenario.parents[lower - 1]))
+        !self.damage.down.contains(&lower)
+            && (a == b || self.is_bridged(a.min(b), self.trial.scenario.parents[lower - 1]))
     }
 
     /// Has TCP send again, soon, whatever was held up.

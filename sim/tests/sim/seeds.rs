@@ -25,7 +25,11 @@ fn run(seed: u64, trace: bool) -> Report {
 }
 
 /// What `run` gives, or a panic that says how to replay it as part of `test`.
-pub fn replayable<T>(seed: u64, test: &str, run: impl FnOnce() -> Result<T, Violation> + UnwindSafe) -> T {
+pub fn replayable<T>(
+    seed: u64,
+    test: &str,
+    run: impl FnOnce() -> Result<T, Violation> + UnwindSafe,
+) -> T {
     let cause = match catch_unwind(run) {
         Ok(Ok(report)) => return report,
         Ok(Err(violation)) => violation.to_string(),

@@ -29,9 +29,13 @@ fn every_trial_gives_the_reference_bits_or_names_the_cause_in_time() {
         println!("{what}: {seeds} seeds");
         assert!(seeds >= least, "only {seeds} seeds have {what}");
     };
-    let survived = |it: &Outcome| warns(it, "go on directly") && it.endings.iter().all(|it| it.error.is_none());
+    let survived = |it: &Outcome| {
+        warns(it, "go on directly") && it.endings.iter().all(|it| it.error.is_none())
+    };
     reached("a job that outlived its switch", 1000, &|_, it| survived(it));
-    reached("that, after some ranks had left the call", 200, &|_, it| survived(it) && it.split_a_call);
+    reached("that, after some ranks had left the call", 200, &|_, it| {
+        survived(it) && it.split_a_call
+    });
     reached("that, with no other path", 20, &|trial, it| survived(it) && trial.is_switch_only_path);
     reached("that, with a leaf killed", 100, &|trial, it| {
         survived(it) && matches!(trial.incidents[0].harm, Harm::KillSwitch { switch: 1.., .. })
@@ -39,14 +43,19 @@ fn every_trial_gives_the_reference_bits_or_names_the_cause_in_time() {
     reached("a return to the switch", 30, &|_, it| warns(it, "on the switch from here on"));
     reached("harm during a recovery", 100, &|_, outcome| {
         let mut warnings = outcome.endings.iter().flat_map(|it| &it.warnings);
-        outcome.struck_at.get(1).is_some_and(|at| warnings.any(|it| it.1.contains("go on directly") && it.0 >= *at))
+        outcome
+            .struck_at
+            .get(1)
+            .is_some_and(|at| warnings.any(|it| it.1.contains("go on directly") && it.0 >= *at))
     });
     reached("an error", 1000, &|_, it| it.endings.iter().any(|it| it.error.is_some()));
     reached("a group that lost ranks and went on", 100, &|trial, it| {
         let world = trial.scenario.jobs[0].homes.len();
         it.endings.iter().any(|it| matches!(&it.shrunk, Some(Ok(members)) if members.len() < world))
     });
-    reached("a rank that was left out", 20, &|_, it| it.endings.iter().any(|it| matches!(it.shrunk, Some(Err(_)))));
+    reached("a rank that was left out", 20, &|_, it| {
+        it.endings.iter().any(|it| matches!(it.shrunk, Some(Err(_))))
+    });
 }
 
 #[test]

@@ -139,7 +139,11 @@ impl Direct {
     }
 
     /// Does all that can be done with what has come. An error is about the oldest call.
-    pub fn advance(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), DirectError> {
+    pub fn advance(
+        &mut self,
+        mesh: &mut Mesh,
+        tensors: &mut dyn Tensors,
+    ) -> Result<(), DirectError> {
         let mut calls = std::mem::take(&mut self.calls);
         // Before the results are queued, which would otherwise leave no room for inputs.
         self.send_inputs(&mut calls, mesh, tensors);
@@ -161,7 +165,12 @@ impl Direct {
         outcome
     }
 
-    fn send_inputs(&mut self, calls: &mut VecDeque<Active>, mesh: &mut Mesh, tensors: &mut dyn Tensors) {
+    fn send_inputs(
+        &mut self,
+        calls: &mut VecDeque<Active>,
+        mesh: &mut Mesh,
+        tensors: &mut dyn Tensors,
+    ) {
         for rank in mesh.others() {
             let in_flight = &mut self.queues[rank].in_flight;
             for Active { number, plan, receipt, .. } in calls.iter_mut() {
@@ -207,7 +216,9 @@ impl Direct {
             }
             let is_input = plan.share.is_none();
             let frames = if is_input { &mut queues.inputs } else { &mut queues.outputs };
-            while let Some((_, piece)) = frames.pop_front_if(|it| it.0 == *number) {
+            while frames.front().is_some_and(|it| it.0 == *number)
+                && let Some((_, piece)) = frames.pop_front()
+            {
                 let output = tensor.output()[due.clone()].get_mut(..piece.len());
                 store_bytes(plan.data_type, output.ok_or_else(|| garbled(rank))?, &piece);
                 due.start += piece.len();
@@ -258,7 +269,9 @@ impl Direct {
         mesh: &mut Mesh,
         tensor: &mut dyn Tensor,
     ) -> Result<bool, DirectError> {
-        let Active { number, plan: Plan { data_type, sends, share: Some(share), .. }, receipt, .. } = call
+        let Active {
+            number, plan: Plan { data_type, sends, share: Some(share), .. }, receipt, ..
+        } = call
         else {
             return Ok(false);
         };
@@ -268,7 +281,8 @@ impl Direct {
             Source::Root(root) => root..root + 1,
         };
         let others = || senders.clone().filter(|&rank| rank != self.rank);
-        let has_come = |rank: usize| self.queues[rank].inputs.front().is_some_and(|it| it.0 == *number);
+        let has_come =
+            |rank: usize| self.queues[rank].inputs.front().is_some_and(|it| it.0 == *number);
         let is_backed_up = |&rank: &usize| mesh.peers[rank].outbox.bytes() >= self.window;
         if range.is_empty()
             || !others().all(has_come)
@@ -286,8 +300,14 @@ impl Direct {
             Source::Root(root) => self.result.copy_from_slice(piece_of(root)),
             Source::All(reduction) => {
                 let own = &tensor.input()[range.clone()];
-                let pieces = senders.clone().map(|it| if it == self.rank { own } else { piece_of(it) });
-                number::reduce(*data_type, reduction, &pieces.collect::<Vec<_>>(), &mut self.result);
+                let pieces =
+                    senders.clone().map(|it| if it == self.rank { own } else { piece_of(it) });
+                number::reduce(
+                    *data_type,
+                    reduction,
+                    &pieces.collect::<Vec<_>>(),
+                    &mut self.result,
+                );
             }
         }
         for rank in others() {

@@ -103,14 +103,17 @@ impl Plan {
                 (kept, _) if is_local => kept.start / block..kept.end.div_ceil(block),
                 // The root's link is full without a share.
                 (_, Some(root)) if owner == root => 0..0,
-                (_, Some(root)) => even_share(bytes.div_ceil(block), owner - usize::from(owner > root), world - 1),
+                (_, Some(root)) => {
+                    even_share(bytes.div_ceil(block), owner - usize::from(owner > root), world - 1)
+                }
                 (_, None) => even_share(bytes.div_ceil(block), owner, world),
             };
             bytes.min(blocks.start * block)..bytes.min(blocks.end * block)
         };
         let contributes = !matches!(source, Source::Root(root) if root != rank);
         let wants_results = |rank: usize| !is_local && !kept_by(rank).is_empty();
-        let from_others = |holds: bool| each(&|it| if holds && it != rank { owned_by(it) } else { 0..0 });
+        let from_others =
+            |holds: bool| each(&|it| if holds && it != rank { owned_by(it) } else { 0..0 });
         let share = Share {
             range: owned_by(rank),
             source,
