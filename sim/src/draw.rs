@@ -165,6 +165,8 @@ fn draw_job(rng: &mut SmallRng, switches: usize) -> Job {
     let mismatch =
         (world > 1 && rng.random_bool(0.15)).then(|| draw_mismatch(rng, &calls, world, lanes));
     let restarts = (0..pick(rng, &[0, 0, 0, 0, 1, 2])).map(|_| rng.random_range(0..40)).collect();
+    // Seconds of heartbeats cost more than all the rest of a run.
+    let longest_pause = if world <= 4 && rng.random_bool(0.25) { 30_000 } else { 100 };
     Job {
         homes: (0..world).map(|_| rng.random_range(0..switches)).collect(),
         algorithm: pick(
@@ -176,7 +178,7 @@ fn draw_job(rng: &mut SmallRng, switches: usize) -> Job {
         calls,
         mismatch,
         blocking: pick(rng, &[0.0, 0.0, 0.5, 1.0]),
-        pause: Duration::from_millis(pick(rng, &[0, 1, 1, 100, 100, 30_000])),
+        pause: Duration::from_millis(pick(rng, &[0, 1, 1, 100, longest_pause])),
         restarts,
     }
 }

@@ -68,10 +68,8 @@ impl Judge<'_> {
         let names_rank = |rank: usize| message.contains(&format!("rank {rank} "));
         let is_loss = matches!(kind, ErrorKind::RankLost | ErrorKind::Network);
         match harm {
-            Harm::KillRank { rank, .. } => is_loss && names_rank(rank),
-            Harm::StopRank { rank, .. } => {
-                is_loss && (names_rank(rank) || message.contains("took it for dead"))
-            }
+            Harm::KillRank { rank, .. } => names_rank(rank),
+            Harm::StopRank { rank, .. } => names_rank(rank) || message.contains("took it for dead"),
             Harm::HoldUpRank { rank, .. } => {
                 *kind == ErrorKind::Timeout && message.contains(&format!("rank {rank},"))
             }

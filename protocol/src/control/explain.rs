@@ -15,15 +15,17 @@ pub(crate) fn differing_calls(calls: &BTreeMap<Rank, Call>) -> Failure {
     let tensor: Show = |call| format!("{} x {}", call.count, call.data_type);
     let collective: Show = |call| call.collective.to_string();
     let root: Show = |call| call.root.map(|root| format!("root {root}")).unwrap_or_default();
+    let op: Show = |call| call.reduction.map(|it| it.op.to_string()).unwrap_or_default();
     let operation: Show = |call| match call.reduction {
         Some(it) if it.precise => format!("{}, precise", it.op),
         Some(it) => it.op.to_string(),
         None => String::new(),
     };
-    let aspects: [(&str, Show, Show); 5] = [
+    let aspects: [(&str, Show, Show); 6] = [
         ("the collective", collective, collective),
         ("the type", |call| call.data_type.to_string(), tensor),
         ("the length", |call| call.count.to_string(), tensor),
+        ("the operation", op, op),
         ("the operation", operation, operation),
         ("the root", root, root),
     ];

@@ -52,7 +52,7 @@ pub struct Mesh {
     epoch: Epoch,
     pid: u32,
     /// When the latest connection was made.
-    linked_at: Duration,
+    pub linked_at: Duration,
     unlinked: usize,
     unready: usize,
     beat_at: Duration,
@@ -142,6 +142,18 @@ impl Mesh {
     /// Whether this rank has made all its connections.
     pub fn is_linked(&self) -> bool {
         self.exists() && self.unlinked == 0
+    }
+
+    /// A connection that has not been made, as a loss at the time when the last one was.
+    pub fn unmade(&self) -> Option<Loss> {
+        let is_unmade = |it: &Peer| {
+            !matches!(it.link, Link::Open(_) | Link::Closed)
+                || matches!(it.fault, Some(Fault::Unreachable(_)))
+        };
+        let rank = self.peers.iter().position(is_unmade).filter(|_| self.unlinked > 0)?;
+        let fault =
+            self.peers[rank].fault.clone().unwrap_or(Fault::Unreachable("no answer".into()));
+        Some(Loss { rank, fault, at: self.linked_at })
     }
 
     pub fn awaits_connections(&self) -> bool {

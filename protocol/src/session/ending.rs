@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::joining::MESH_WAIT;
 use super::uplink::Stage;
 use super::{Breakage, Phase, Session, words};
 use crate::action::Action;
@@ -44,6 +45,10 @@ impl Session {
             Phase::Running => self.settings.heartbeat_timeout + self.heartbeat(),
             _ => FAREWELL,
         };
+        // A job too short for the usual warning.
+        if let Some(loss) = self.mesh.unmade().filter(|it| self.now >= it.at + MESH_WAIT) {
+            self.warn_of_no_failover(&loss);
+        }
         self.uplink.leave(self.calls.finished, None, &mut self.actions);
         self.withdraw();
         // A rank that has failed is of no use to the others.

@@ -23,6 +23,8 @@ use crate::{Epoch, JobId, Rank, Round};
 
 /// A switch that is started together with its ranks gets this long to open its port.
 const SWITCH_START: Duration = Duration::from_secs(2);
+/// How long a job that could start waits for its next connection between ranks.
+pub const MESH_WAIT: Duration = Duration::from_millis(500);
 const CONNECT_PAUSE: Duration = Duration::from_millis(50);
 const NO_SWITCH: &str = "SWITCHSUM_SWITCH is not set";
 
@@ -297,7 +299,14 @@ impl Session {
         Ok(())
     }
 
-    /// A job on the switch starts at once, and makes its mesh meanwhile. Others wait for theirs.
+    /// A job that can do without the mesh waits only a little for it, and makes the rest meanwhile.
+    fn awaits_mesh(&self, timer: &mut Timer) -> bool {
+        let is_forming = self.mesh.exists() && !self.mesh.is_whole() && self.mesh.loss.is_none();
+        is_forming
+            && self.liveness.stops.is_empty()
+            && !timer.has_passed(self.mesh.linked_at, MESH_WAIT)
+    }
+
     fn check_links(&mut self, timer: &mut Timer, since: Duration) -> Result<(), Breakage> {
         let patience = self.settings.heartbeat_timeout + DEAD_PATH_MARGIN;
         // After a refusal, the controller may yet say that the other rank left, and why.
@@ -311,6 +320,7 @@ impl Session {
                 let loss = self.mesh.loss.as_ref().filter(|it| timer.has_passed(it.at, GRACE));
                 loss.map(|loss| words::lost_connection(&self.mesh, loss))
             }
+            (Pool::Switch(_) | Pool::Ring(_), _) if self.awaits_mesh(timer) => return Ok(()),
             _ => {
                 self.phase = Phase::Running;
                 return Ok(());

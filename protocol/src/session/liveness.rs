@@ -24,6 +24,9 @@ pub const CONFIRMATION: Duration = Duration::from_millis(1500);
 /// Between attempts to join a lost controller again, and the longest that one may take to connect.
 pub const REJOIN_PAUSE: Duration = Duration::from_millis(250);
 const REJOIN_CONNECT: Duration = Duration::from_secs(1);
+/// After so long with no new connection, those that are missing are worth a warning. TCP has tried
+/// three times by then.
+const UNMADE_WARNING: Duration = Duration::from_millis(3500);
 /// How often a rank that is in a call reports, so that a late rank is known soon.
 const BUSY_BEAT: Duration = Duration::from_millis(250);
 
@@ -40,6 +43,8 @@ pub struct KnownStop {
 /// The time since the controller was lost.
 struct Outage {
     at: Duration,
+    /// When the controller last spoke.
+    heard: Duration,
     /// `None` if rank 0 simply finished, and took the controller with it.
     cause: Option<Failure>,
     /// A controller has answered since.
@@ -89,7 +94,10 @@ impl Liveness {
 
     /// That of a group which starts with no controller.
     pub fn detached(world: usize, at: Duration) -> Self {
-        Self { outage: Some(Outage { at, cause: None, is_answered: true }), ..Self::new(world) }
+        Self {
+            outage: Some(Outage { at, heard: Duration::ZERO, cause: None, is_answered: true }),
+            ..Self::new(world)
+        }
     }
 
     pub fn is_detached(&self) -> bool {
@@ -102,7 +110,11 @@ impl Session {
         self.mesh.is_whole() && self.settings.algorithm != Algorithm::Switch
     }
 
-    pub(super) fn add_stop(&mut self, Stop { last_call, failure }: Stop, is_fault: bool) {
+    pub(super) fn add_stop(
+        &mut self,
+        Stop { last_call, failure }: Stop,
+        is_fault: bool,
+    ) -> &mut KnownStop {
         self.liveness.stops.push(KnownStop {
             last_call,
             failure: failure.printable(),
@@ -113,11 +125,12 @@ impl Session {
         if !matches!(self.uplink.stage, Stage::Admitted | Stage::Leaving) {
             self.uplink.close(Stage::Off, &mut self.actions);
         }
+        self.liveness.stops.last_mut().expect("just added")
     }
 
     pub(super) fn hear_controller_stop(&mut self, stop: Stop) {
         match stop.last_call {
-            Some(_) => self.add_stop(stop, false),
+            Some(_) => _ = self.add_stop(stop, false),
             // That rank may only have lost its switch.
             None => drop(self.liveness.report.get_or_insert((stop.failure, self.now))),
         }
@@ -207,10 +220,11 @@ impl Session {
 
     fn detach(&mut self, count: u64, cause: Option<Failure>) {
         let liveness = &mut self.liveness;
+        let heard = liveness.outage.as_ref().map_or(self.uplink.heard, |it| it.heard);
         if let (None, Some(cause)) = (&liveness.outage, &cause) {
             liveness.last_cause = Some(cause.clone().printable().message);
         }
-        liveness.outage = Some(Outage { at: self.now, cause, is_answered: false });
+        liveness.outage = Some(Outage { at: self.now, heard, cause, is_answered: false });
         (liveness.outages, liveness.report, liveness.late) = (count, None, None);
         liveness.announced.0 = u64::MAX;
         self.calls.lose_leases();
@@ -235,12 +249,12 @@ impl Session {
         if self.can_fail_over() {
             self.calls.fail_over(&mut self.mesh);
         } else if !self.liveness.stops.iter().any(|it| it.last_call.is_none())
-            && let Some(failure) = self.fatal_loss(timer)
+            && let Some((failure, since)) = self.fatal_loss(timer)
         {
             if let Some(Loss { rank, fault: Fault::Silent(_), .. }) = self.mesh.loss {
                 self.mesh.broadcast(&Head::Silent(Rank(rank as u16)));
             }
-            self.add_stop(Stop { last_call: None, failure }, true);
+            self.add_stop(Stop { last_call: None, failure }, true).at = since;
         }
         self.report_changes();
         self.release_leavers();
@@ -307,14 +321,14 @@ impl Session {
         }
     }
 
-    /// For a job that cannot fail over: the loss that stops it, if there is one.
-    fn fatal_loss(&mut self, timer: &mut Timer) -> Option<Failure> {
+    /// For a job that cannot fail over: the loss that stops it, and since when that has been known.
+    fn fatal_loss(&mut self, timer: &mut Timer) -> Option<(Failure, Duration)> {
         let (timeout, beat) = (self.settings.heartbeat_timeout, self.heartbeat());
-        let (cause, at) = match (&self.liveness.outage, &self.liveness.report) {
-            (Some(outage), _) => (outage.cause.clone(), outage.at),
-            (None, Some((failure, at))) => (Some(failure.clone()), *at),
+        let (cause, at, heard, is_over) = match (&self.liveness.outage, &self.liveness.report) {
+            (Some(it), _) => (it.cause.clone(), it.at, it.heard, it.is_answered),
+            (None, Some((failure, at))) => (Some(failure.clone()), *at, *at, false),
             (None, None) => {
-                self.warn_of_no_failover(timer);
+                self.check_failover_warning(timer);
                 return None;
             }
         };
@@ -327,31 +341,45 @@ impl Session {
         let Some(loss) = &self.mesh.loss else {
             // The last connections may be about to come up.
             let may_mend = self.mesh.exists() && self.settings.algorithm != Algorithm::Switch;
-            return cause
-                .filter(|_| !may_mend || timer.has_passed(at, GRACE))
-                .map(|it| with_advice(it, ""));
+            let cause = cause.filter(|_| !may_mend || timer.has_passed(at, GRACE));
+            return cause.map(|it| (with_advice(it, ""), at));
         };
-        let is_switch = cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost);
-        Some(match (cause, &loss.fault) {
-            (Some(cause), Fault::Silent(heard)) if is_switch && *heard <= at + beat => {
-                let rest = format!(", and rank {} cannot be reached without it", loss.rank);
-                with_advice(cause, &rest)
-            }
+        let is_switch =
+            !is_over && cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost);
+        let failure = match (cause, &loss.fault) {
             (Some(cause), Fault::Unreachable(_)) => with_advice(cause, ""),
             // The job had been going on without that connection.
-            (Some(cause), _) if loss.at + CONFIRMATION < at => with_advice(cause, ""),
+            (Some(cause), _) if loss.at + CONFIRMATION < heard => with_advice(cause, ""),
+            (Some(cause), Fault::Silent(since)) if is_switch && *since <= at + beat => {
+                let silent = words::silent_for(timeout);
+                with_advice(
+                    cause,
+                    &format!(
+                        ", and rank {} {silent}, as it would be if that switch is the only way to it",
+                        loss.rank
+                    ),
+                )
+            }
             _ => words::lost_rank(&self.mesh, loss, timeout),
-        })
+        };
+        Some((failure, loss.at))
     }
 
-    fn warn_of_no_failover(&mut self, timer: &mut Timer) {
-        if let Some(loss) = &self.mesh.loss
-            && !self.liveness.has_warned
-            && self.liveness.stops.is_empty()
-            && (self.calls.path(), self.settings.algorithm) == (Path::Switch, Algorithm::Auto)
-            && timer.has_passed(loss.at, CONFIRMATION)
+    fn check_failover_warning(&mut self, timer: &mut Timer) {
+        // A controller that has spoken since would have said so if the rank were dead.
+        let is_alive = |loss: &&Loss| self.uplink.heard >= loss.at + CONFIRMATION;
+        let loss = self.mesh.loss.as_ref().filter(is_alive).cloned();
+        let loss = loss
+            .or_else(|| self.mesh.unmade().filter(|it| timer.has_passed(it.at, UNMADE_WARNING)));
+        if let Some(loss) = loss.filter(|_| self.liveness.stops.is_empty()) {
+            self.warn_of_no_failover(&loss);
+        }
+    }
+
+    pub(super) fn warn_of_no_failover(&mut self, loss: &Loss) {
+        if (self.calls.path(), self.settings.algorithm) == (Path::Switch, Algorithm::Auto)
+            && !std::mem::replace(&mut self.liveness.has_warned, true)
         {
-            self.liveness.has_warned = true;
             let symptom = words::lost_connection(&self.mesh, loss);
             self.actions
                 .warn(format!("the job stays on the switch, and has no failover: {symptom}"));
