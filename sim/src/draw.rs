@@ -95,6 +95,7 @@ impl Trial {
         let scenario = Scenario {
             seed,
             parents: (0..leaves).map(|leaf| rng.random_range(0..=leaf)).collect(),
+            memory: 8 * slot_bytes(lanes) * job.slots,
             first_round: Round(0).minus(rng.random_range(0..4)),
             ..Scenario::new(link, job)
         };

@@ -74,7 +74,10 @@ impl Judge<'_> {
                 *kind == ErrorKind::Timeout && message.contains(&format!("rank {rank},"))
             }
             Harm::KillSwitch { .. } | Harm::StopSwitch { .. } => {
+                // With two switches away, the ranks behind one look like hosts whose link is down.
+                let hides_ranks = self.trial.is_switch_only_path && self.struck.len() > 1;
                 matches!(kind, ErrorKind::SwitchLost | ErrorKind::Unreachable)
+                    || (hides_ranks && message.contains("link is down"))
             }
             // From either side it looks like the death of all that is on the other.
             Harm::Partition { .. } => is_loss || *kind == ErrorKind::SwitchLost,

@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
-use switchsum::{Group, Op};
+use switchsum::{Group, Op, Path};
 
 use crate::support::switchsum;
 use crate::world::{assert_is_sum, fingerprint, free_address, gradients};
@@ -14,10 +14,23 @@ const SCRIPT: &str = "ACTOR_SCRIPT";
 /// What follows the test binary's path on a rank's command line.
 const ARGUMENTS: [&str; 4] = ["--exact", "actor::act", "--ignored", "--nocapture"];
 
+/// Makes sums, and checks them, until a rank has seen the job on `path`.
+fn sum_until(group: &mut Group, count: usize, path: Path) -> switchsum::Result<()> {
+    let mut is_there = [false];
+    while !is_there[0] {
+        let mut data = gradients(group.rank(), count);
+        group.all_reduce(&mut data, Op::Sum)?;
+        assert_is_sum(&data, group.world_size());
+        is_there = [group.info().path == path];
+        group.all_reduce(&mut is_there, Op::Max)?;
+    }
+    Ok(())
+}
+
 fn perform(script: &str) -> switchsum::Result<()> {
     let mut group = Group::from_env()?;
-    let (rank, world) = (group.rank(), group.world_size());
     for step in script.split(',') {
+        let (rank, world) = (group.rank(), group.world_size());
         let (verb, number) = step.trim().split_once(' ').unwrap_or((step.trim(), "0"));
         let number: usize = number.parse().unwrap();
         match verb {
@@ -45,6 +58,17 @@ fn perform(script: &str) -> switchsum::Result<()> {
             "forever" => loop {
                 group.all_reduce(&mut vec![0f32; number], Op::Sum)?;
             },
+            "all-to-all" => group.all_to_all(&vec![0u8; number], &mut vec![0; number])?,
+            "until-broken" => while group.all_reduce(&mut vec![0f32; number], Op::Sum).is_ok() {},
+            "until-switch" => sum_until(&mut group, number, Path::Switch)?,
+            "leave-and-return" => {
+                sum_until(&mut group, number, Path::Direct)?;
+                sum_until(&mut group, number, Path::Switch)?;
+            }
+            "shrink" => {
+                group = group.shrink()?;
+                println!("\nshrunk to {} of {:?}", group.rank(), group.info().former_ranks);
+            }
             _ => panic!("no step {verb}"),
         }
     }
@@ -132,7 +156,7 @@ impl Stage {
         Self { switch: None, address: free_address() }
     }
 
-    /// Runs `test` on a switch and on a ring, side by side.
+    /// Runs `test` with a switch and without, side by side.
     pub fn both(test: impl Fn(Self) + Sync) {
         std::thread::scope(|scope| {
             scope.spawn(|| test(Self::switch()));

@@ -1,4 +1,4 @@
-//! The library's calls, on a switch and on a ring.
+//! The library's calls, on every path.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -6,19 +6,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use switchsum::{Algorithm, Config, DataType, ErrorKind, Group, Op, Reduction, f16};
+use switchsum::{
+    Algorithm, Config, DataType, ErrorKind, Group, Op, Operation, Reduction, Tensor, f16,
+};
 use switchsum_protocol::number::reduce_gathered;
 
 use crate::world::{
-    LocalSwitch, assert_is_sum, each_rank, elements, fingerprint, gradients, job, on_both,
-    ring_config,
+    LocalSwitch, assert_is_sum, direct_config, each_rank, elements, fingerprint, gradients, job,
+    on_every_path, ring_config,
 };
 
 #[test]
 fn every_type_and_operation_gives_the_bits_of_a_local_reduction() {
-    on_both(3, |group| {
+    on_every_path(3, |group| {
         for &data_type in DataType::ALL {
-            for count in [0, 1, 257, 700, 60_001] {
+            for count in [0, 1, 700, 1024, 1025, 60_001] {
                 let gathered: Vec<_> =
                     (0..3).map(|rank| elements(data_type, rank, count)).collect();
                 let reductions = Op::ALL.iter().map(|&op| op.into()).chain([Op::Sum.precise()]);
@@ -27,7 +29,8 @@ fn every_type_and_operation_gives_the_bits_of_a_local_reduction() {
                 {
                     let mut data = gathered[group.rank()].clone();
                     let mut expected = vec![0; data.len()];
-                    reduce_gathered(data_type, reduction, 3, &gathered.concat(), &mut expected);
+                    let due = Reduction::new(reduction.op, reduction.precise || count <= 1024);
+                    reduce_gathered(data_type, due, 3, &gathered.concat(), &mut expected);
                     group.all_reduce_bytes(&mut data, data_type, reduction).unwrap();
                     assert!(
                         data == expected,
@@ -42,7 +45,7 @@ fn every_type_and_operation_gives_the_bits_of_a_local_reduction() {
 
 #[test]
 fn the_promised_corner_cases_hold_in_small_and_large_calls() {
-    on_both(2, |group| {
+    on_every_path(2, |group| {
         let rank = group.rank();
         for count in [4, 50_000] {
             let padded =
@@ -77,6 +80,54 @@ fn the_promised_corner_cases_hold_in_small_and_large_calls() {
 }
 
 #[test]
+fn a_short_tensor_keeps_a_small_element_beside_a_large_one() {
+    on_every_path(2, |group| {
+        for (count, first) in [(2, 0.002), (1024, 0.002), (1025, 0.0)] {
+            let mut metrics = vec![1e7f32; count];
+            metrics[0] = 0.001;
+            group.all_reduce(&mut metrics, Op::Sum).unwrap();
+            assert_eq!(metrics[..2], [first, 2e7]);
+        }
+    });
+}
+
+/// Part of a buffer that other tensors have too, as views of one array do in Python.
+struct View(*mut i32, usize);
+
+// SAFETY: the test leaves the buffer alone until every call on it has ended.
+#[allow(unsafe_code)]
+unsafe impl Send for View {}
+
+impl Tensor for View {
+    fn input(&mut self) -> &[u8] {
+        self.output()
+    }
+
+    #[allow(unsafe_code)]
+    fn output(&mut self) -> &mut [u8] {
+        // SAFETY: the buffer outlives its views, and the library has one view's bytes at a time.
+        unsafe { std::slice::from_raw_parts_mut(self.0.cast(), self.1 * size_of::<i32>()) }
+    }
+}
+
+#[test]
+fn queued_calls_that_share_memory_run_one_after_the_other() {
+    on_every_path(2, |group| {
+        const PART: usize = 30_000;
+        let mut buffer = vec![1; 3 * PART];
+        let start = buffer.as_mut_ptr();
+        let view =
+            |first: usize, parts: usize| View(start.wrapping_add(first * PART), parts * PART);
+        let sum = Operation::AllReduce(Op::Sum.into());
+        let handles =
+            [view(0, 2), view(1, 2), view(0, 1)].map(|it| group.call_async(sum, DataType::I32, it));
+        group.call(sum, DataType::I32, &mut view(0, 3)).unwrap();
+        assert!(handles.into_iter().all(|it| it.wait().is_ok()));
+        assert!(buffer == [[8; PART], [8; PART], [4; PART]].concat());
+    });
+}
+
+#[test]
 fn a_64_bit_max_spans_many_segments() {
     let value = |rank: usize, index: usize| {
         (index as i64 - 1_100_000) * 3_000_000_019 + ((index + rank) % 2) as i64
@@ -92,7 +143,7 @@ fn a_64_bit_max_spans_many_segments() {
 
 #[test]
 fn reduce_and_reduce_scatter_give_their_part_of_the_all_reduce() {
-    on_both(3, |group| {
+    on_every_path(3, |group| {
         let rank = group.rank();
         for share in [0, 1, 100, 20_001] {
             let input = gradients(rank, 3 * share);
@@ -123,7 +174,7 @@ fn reduce_and_reduce_scatter_give_their_part_of_the_all_reduce() {
 
 #[test]
 fn broadcast_and_all_gather_keep_every_bit() {
-    on_both(3, |group| {
+    on_every_path(3, |group| {
         for count in [0, 1, 3, 401, 100_003] {
             let of = |rank| elements(DataType::U8, rank, count);
             let mut data = of(group.rank());
@@ -141,9 +192,9 @@ fn broadcast_and_all_gather_keep_every_bit() {
 
 #[test]
 fn barrier_waits_for_the_last_rank() {
-    let arrived = [AtomicBool::new(false), AtomicBool::new(false)];
-    on_both(3, |group| {
-        let arrived = &arrived[usize::from(group.info().algorithm == Algorithm::Ring)];
+    let arrived = [(); 3].map(|()| AtomicBool::new(false));
+    on_every_path(3, |group| {
+        let arrived = &arrived[group.info().path as usize];
         if group.rank() == 2 {
             std::thread::sleep(Duration::from_millis(200));
             arrived.store(true, Ordering::SeqCst);
@@ -171,7 +222,7 @@ fn chunk_size_pool_and_algorithm_change_no_bit() {
     };
     let on_ring = job(&ring_config(4), sum);
     assert_eq!(on_ring, [on_ring[0]; 4]);
-    for config in pools {
+    for config in pools.into_iter().chain([direct_config(4)]) {
         assert_eq!(job(&config, sum), on_ring, "{config:?}");
     }
 }
@@ -194,7 +245,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 #[test]
 fn background_calls_mix_with_blocking_ones_and_can_be_awaited() {
-    on_both(3, |group| {
+    on_every_path(3, |group| {
         let rank = group.rank();
         let counts = [70_000, 0, 5, 300, 90_000, 1, 40_000];
         // Whether a call blocks is each rank's own business.
@@ -254,7 +305,7 @@ fn invalid_arguments_break_the_group_on_every_rank() {
         ),
     ];
     for (mistake, words) in mistakes {
-        on_both(2, |group| {
+        on_every_path(2, |group| {
             let error =
                 if group.rank() == 1 { mistake(group) } else { group.barrier() }.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Argument);
@@ -318,5 +369,26 @@ fn a_hook_that_panics_breaks_the_group() {
         is_done.store(true, Ordering::SeqCst);
         assert!(panicked.is_err());
         assert_eq!(later.unwrap_err().kind(), ErrorKind::Aborted);
+    });
+}
+
+#[test]
+fn an_abort_from_inside_a_call_keeps_its_reason_and_no_control_character() {
+    let switch = LocalSwitch::new();
+    each_rank(&switch.config(2), |mut config| {
+        let aborter = Arc::new(std::sync::OnceLock::<switchsum::Aborter>::new());
+        let handler = aborter.clone();
+        config.interrupt =
+            Some(Arc::new(move || handler.get().inspect(|it| it.abort("why\x1b[2J")).is_some()));
+        let mut group = Group::join(config).unwrap();
+        let error = match group.rank() {
+            0 => aborter.set(group.aborter()).map(|()| group.barrier()).unwrap(),
+            _ => group.recv(&mut [0], 0, 0).map(drop),
+        };
+        let error = error.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Aborted && error.to_string().ends_with(r"why\u{1b}[2J"),
+            "{error}"
+        );
     });
 }

@@ -1,11 +1,14 @@
 //! Every fault ends in an error that names its cause, on every live rank and in the promised time.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
+use switchsum::{Group, Op};
 
 use crate::actor::{Process, Stage, assert_all_fail};
-use crate::world::free_address;
+use crate::world::{LocalSwitch, direct_config, each_rank, free_address};
 
 /// Checks a promised time. The second on top is for processes to exit on a loaded machine.
 #[track_caller]
@@ -14,8 +17,13 @@ pub fn assert_within(seconds: u64, since: Instant) {
 }
 
 /// Three ranks that are in the middle of endless calls.
-fn busy_ranks(stage: &Stage) -> Vec<Process> {
-    let mut ranks = stage.ranks(&["sum 1, forever 1000000"; 3]);
+fn busy_ranks(stage: &Stage, algorithm: &str) -> Vec<Process> {
+    let start = |rank| {
+        Process::start(
+            stage.command(rank, 3, "sum 1, forever 1000000").env("SWITCHSUM_ALGORITHM", algorithm),
+        )
+    };
+    let mut ranks: Vec<_> = (0..3).map(start).collect();
     ranks.iter_mut().for_each(|rank| drop(rank.line("> ")));
     ranks
 }
@@ -30,10 +38,10 @@ fn no_switch_at_the_address_is_an_error_and_never_a_fallback() {
 }
 
 #[test]
-fn a_killed_or_stopped_switch_is_named() {
+fn a_killed_or_stopped_switch_is_named_to_a_job_that_insists_on_it() {
     for (signal, fate) in [(Signal::KILL, "died"), (Signal::STOP, "has been silent")] {
         let stage = Stage::switch();
-        let mut ranks = busy_ranks(&stage);
+        let mut ranks = busy_ranks(&stage, "switch");
         let at = stage.switch.as_ref().unwrap().signal(signal);
         assert_all_fail(
             &mut ranks,
@@ -46,8 +54,9 @@ fn a_killed_or_stopped_switch_is_named() {
 #[test]
 fn a_rank_killed_mid_call_is_named_and_the_job_restarts_at_once() {
     Stage::both(|stage| {
-        for victim in 0..3 {
-            let mut ranks = busy_ranks(&stage);
+        for (victim, algorithm) in [(0, "auto"), (1, "auto"), (2, "auto"), (0, "ring"), (1, "ring")]
+        {
+            let mut ranks = busy_ranks(&stage, algorithm);
             let at = ranks.remove(victim).signal(Signal::KILL);
             assert_all_fail(&mut ranks, &["RankLost", &format!(": rank {victim} ("), "died"]);
             assert_within(2, at);
@@ -61,7 +70,7 @@ fn a_silent_rank_is_named() {
         for victim in [0, 2] {
             scope.spawn(move || {
                 Stage::both(|stage| {
-                    let mut ranks = busy_ranks(&stage);
+                    let mut ranks = busy_ranks(&stage, "auto");
                     let stopped = ranks.remove(victim);
                     let at = stopped.signal(Signal::STOP);
                     assert_all_fail(
@@ -198,4 +207,109 @@ fn ctrl_c_stops_a_blocked_rank() {
     let at = ranks[0].signal(Signal::INT);
     assert!(!ranks[0].end().0);
     assert_within(1, at);
+}
+
+#[test]
+fn a_rank_whose_hook_blocks_inside_a_call_is_only_late() {
+    let switch = LocalSwitch::new();
+    let run = |config: switchsum::Config| {
+        each_rank(&config, |mut config| {
+            // With this, ranks that are all in a call blame the network after 5 s.
+            config.heartbeat_timeout = Duration::from_secs(3);
+            let (notices, is_armed) =
+                (crate::world::Notices::of(&mut config), Arc::new(AtomicBool::new(false)));
+            let handler = is_armed.clone();
+            config.interrupt = Some(Arc::new(move || {
+                if handler.swap(false, Ordering::SeqCst) {
+                    std::thread::sleep(Duration::from_secs(10));
+                }
+                false
+            }));
+            let mut group = Group::join(config).unwrap();
+            is_armed.store(group.rank() == 0, Ordering::SeqCst);
+            std::thread::sleep(Duration::from_secs(group.rank() as u64));
+            let mut data = vec![1f32; 3 << 20];
+            group.all_reduce(&mut data, Op::Sum).unwrap();
+            assert!(data.iter().all(|it| *it == 2.0));
+            assert_eq!(
+                notices.all().iter().any(|it| it.contains("s for rank 0")),
+                group.rank() == 1
+            );
+        })
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| run(direct_config(2)));
+        run(switch.config(2));
+    });
+}
+
+#[test]
+fn one_ranks_heartbeat_timeout_lets_a_debugger_stop_another() {
+    Stage::both(|stage| {
+        let start = |(rank, seconds)| {
+            Process::start(
+                stage
+                    .command(rank, 2, "sum 1, sleep 1, sum 9000")
+                    .env("SWITCHSUM_HEARTBEAT_TIMEOUT", seconds),
+            )
+        };
+        let mut ranks = [(0, "7"), (1, "60")].map(start);
+        ranks[0].line("> ");
+        ranks[0].signal(Signal::STOP);
+        std::thread::sleep(Duration::from_secs(10));
+        ranks[0].signal(Signal::CONT);
+        ranks.iter_mut().for_each(|rank| drop(rank.assert_succeeds()));
+    });
+}
+
+#[test]
+fn a_rendezvous_port_that_another_program_has_is_named() {
+    let stage = Stage::ring();
+    let _neighbour = std::net::TcpListener::bind(&stage.address).unwrap();
+    let mut rank =
+        Process::start(stage.command(0, 2, "sum 1").env("SWITCHSUM_HEARTBEAT_TIMEOUT", "1"));
+    assert_all_fail(
+        std::slice::from_mut(&mut rank),
+        &["cannot meet at", "already in use", "SWITCHSUM_RENDEZVOUS"],
+    );
+}
+
+#[test]
+fn ranks_listen_only_on_the_ports_given() {
+    let stage = Stage::switch();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let mut rank = Process::start(
+        stage.command(0, 1, "sum 1").env("SWITCHSUM_PORTS", format!("{port}-{port}")),
+    );
+    assert_all_fail(
+        std::slice::from_mut(&mut rank),
+        &[&format!("ports {port} to {port} are all taken")],
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn kernel_drops_can_still_be_read_after_an_error() {
+    let switch = LocalSwitch::with_memory(256 << 20);
+    each_rank(&switch.config(2), |mut config| {
+        // No socket holds the results of such a pool, which come while rank 0's hook blocks.
+        (config.slots, config.lanes) = (Some(16384), Some(512));
+        let blocks_at = Arc::new(std::sync::Mutex::new(None));
+        let handler = blocks_at.clone();
+        config.interrupt = Some(Arc::new(move || {
+            if handler.lock().unwrap().take_if(|at| Instant::now() >= *at).is_some() {
+                std::thread::sleep(Duration::from_secs(4));
+            }
+            false
+        }));
+        let (mut group, mut data) = (Group::join(config).unwrap(), vec![1; 16384 * 512]);
+        match group.rank() {
+            0 => *blocks_at.lock().unwrap() = Some(Instant::now() + Duration::from_secs(1)),
+            _ => std::thread::sleep(Duration::from_secs(2)),
+        }
+        group.all_reduce(&mut data, Op::Sum).unwrap();
+        group.all_reduce(&mut [1], Op::Avg).unwrap_err();
+        assert!(group.rank() == 1 || group.stats().kernel_drops > 0);
+    });
 }

@@ -2,10 +2,14 @@
 
 mod actor;
 mod collectives;
+mod failover;
 mod faults;
 mod racks;
+mod releases;
 mod sharing;
+mod shrinking;
 #[allow(dead_code)]
 #[path = "../rack/support.rs"]
 mod support;
+mod transfers;
 mod world;

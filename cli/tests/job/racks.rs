@@ -28,12 +28,13 @@ fn sums(ranks: usize, options: &str, algorithm: &str, script: &str) -> Vec<Strin
 }
 
 #[test]
-fn sums_are_right_and_the_same_for_many_worlds_mtus_and_the_ring() {
+fn sums_are_right_and_the_same_for_many_worlds_mtus_and_paths() {
     if lacks_namespaces() {
         return;
     }
     for ranks in [1, 2, 3, 10, 32, 33, 64] {
-        let on_ring = sums(ranks, "--target bridge", "ring", LENGTHS);
+        let on_ring = sums(ranks, "--target bridge --algorithm ring", "ring", LENGTHS);
+        assert_eq!(sums(ranks, "--target bridge", "ring", LENGTHS), on_ring, "direct");
         for mtu in [576, 1500, 9000] {
             assert_eq!(sums(ranks, &format!("--mtu {mtu}"), "switch", LENGTHS), on_ring);
         }
@@ -62,8 +63,11 @@ fn a_slow_link_does_not_make_a_rank_look_dead() {
     if lacks_namespaces() {
         return;
     }
-    // A whole pool would queue for more than 8 s on this link.
-    assert_eq!(sums(2, "--rate 1=1mbit", "switch", "sum 400000").len(), 1);
+    // The shaper's burst passes at once, and the rest would queue for more than 8 s.
+    std::thread::scope(|scope| {
+        scope.spawn(|| sums(2, "--rate 256kbit --target bridge", "ring", "sum 160000"));
+        assert_eq!(sums(2, "--rate 256kbit", "switch", "sum 160000").len(), 1);
+    });
 }
 
 #[test]
@@ -89,7 +93,18 @@ fn trees_give_the_bits_of_one_switch() {
     for tree in ["--racks 4", "--racks 4 --loss 0.01", "--racks 5 --duplicate 0.05 --reorder 0.1"] {
         assert_eq!(sums(16, tree, "switch", script), one_switch);
     }
-    assert_eq!(sums(128, "--racks 8", "switch", "sum 3, sum 20000").len(), 2);
+}
+
+#[test]
+fn a_tree_and_direct_give_the_same_bits_for_128_ranks() {
+    if lacks_namespaces() {
+        return;
+    }
+    let script = "sum 3, sum 40000";
+    assert_eq!(
+        sums(128, "--racks 8", "switch", script),
+        sums(128, "--target bridge --algorithm direct", "ring", script)
+    );
 }
 
 #[test]

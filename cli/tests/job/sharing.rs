@@ -1,14 +1,13 @@
 //! Several jobs on one switch.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 use switchsum::{Algorithm, Config, ErrorKind, Group, Op};
 
 use crate::actor::{Process, Stage, assert_all_fail};
 use crate::support::eventually;
-use crate::world::{LocalSwitch, assert_is_sum, each_rank, gradients, job};
+use crate::world::{LocalSwitch, Notices, assert_is_sum, each_rank, gradients, job};
 
 fn named(mut config: Config, name: &str) -> Config {
     config.job = name.into();
@@ -76,15 +75,13 @@ fn a_job_with_no_room_uses_the_ring_and_says_so_or_fails_and_slots_return() {
     let tenant = Group::join(config("tenant", Algorithm::Switch, 1)).unwrap();
     assert_eq!((tenant.info().slots, tenant.info().lanes), (2, 256));
 
-    let (mut second, notices) =
-        (config("second", Algorithm::Auto, 2), Arc::new(Mutex::new(Vec::new())));
-    let heard = notices.clone();
-    second.notice = Some(Arc::new(move |notice| heard.lock().unwrap().push(notice.to_owned())));
+    let mut second = config("second", Algorithm::Auto, 2);
+    let notices = Notices::of(&mut second);
     job(&second, |group| {
         assert_eq!(group.info().algorithm, Algorithm::Ring);
         sum(group, 10_000);
     });
-    let notices = notices.lock().unwrap();
+    let notices = notices.all();
     assert!(
         notices.len() == 2
             && notices.iter().all(|it| it.contains("using the ring") && it.contains("no room"))
@@ -132,7 +129,7 @@ fn a_second_job_of_the_same_name_is_turned_away_and_the_first_goes_on() {
 #[test]
 fn a_process_can_join_the_same_job_again_and_again() {
     let switch = LocalSwitch::new();
-    for config in [switch.config(3), crate::world::ring_config(3)] {
+    for config in [switch.config(3), crate::world::ring_config(3), crate::world::direct_config(3)] {
         each_rank(&config, |config| {
             (0..20).for_each(|count| sum(&mut Group::join(config.clone()).unwrap(), count))
         });

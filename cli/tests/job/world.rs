@@ -1,9 +1,10 @@
 //! Jobs whose ranks are threads of the test, and the values that they sum.
 
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use switchsum::{Config, DataType, Group, bf16, f16};
+use switchsum::{Algorithm, Config, DataType, Group, bf16, f16};
 use switchsum_switch::{Attachment, Stopper, Switch};
 
 /// A switch on loopback, stopped when this is dropped.
@@ -45,10 +46,11 @@ impl Drop for LocalSwitch {
     }
 }
 
-fn patient(world: usize) -> Config {
+pub fn patient(world: usize) -> Config {
     let mut config = Config::new(0, world);
+    config.job = "test".into();
     config.timeout = Duration::from_secs(60);
-    config.notice = Some(std::sync::Arc::new(|_| {}));
+    config.notice = Some(Arc::new(|_| {}));
     config
 }
 
@@ -58,10 +60,33 @@ pub fn free_address() -> String {
     TcpListener::bind("127.0.0.77:0").unwrap().local_addr().unwrap().to_string()
 }
 
-pub fn ring_config(world: usize) -> Config {
+pub fn direct_config(world: usize) -> Config {
     let mut config = patient(world);
     config.rendezvous = Some(free_address());
     config
+}
+
+pub fn ring_config(world: usize) -> Config {
+    let mut config = direct_config(world);
+    config.algorithm = Algorithm::Ring;
+    config
+}
+
+/// The warnings of all ranks that have a configuration.
+#[derive(Clone, Default)]
+pub struct Notices(Arc<Mutex<Vec<String>>>);
+
+impl Notices {
+    pub fn of(config: &mut Config) -> Self {
+        let notices = Self::default();
+        let heard = notices.clone();
+        config.notice = Some(Arc::new(move |notice| heard.0.lock().unwrap().push(notice.into())));
+        notices
+    }
+
+    pub fn all(&self) -> Vec<String> {
+        self.0.lock().unwrap().clone()
+    }
 }
 
 /// Runs `body` with each rank's configuration, and returns the results in rank order.
@@ -81,13 +106,14 @@ pub fn job<T: Send>(config: &Config, body: impl Fn(&mut Group) -> T + Sync) -> V
     each_rank(config, |config| body(&mut Group::join(config).unwrap()))
 }
 
-/// Runs `body` as a job on a switch with a small pool, and as one on a ring.
-pub fn on_both(world: usize, body: impl Fn(&mut Group) + Sync) {
+/// Runs `body` as a job on a switch with a small pool, as one on a ring, and as one that goes direct.
+pub fn on_every_path(world: usize, body: impl Fn(&mut Group) + Sync) {
     let switch = LocalSwitch::new();
     let mut config = switch.config(world);
     (config.slots, config.lanes) = (Some(20), Some(100));
     job(&config, &body);
     job(&ring_config(world), &body);
+    job(&direct_config(world), &body);
 }
 
 fn noise(rank: usize, index: usize) -> u64 {

@@ -294,6 +294,11 @@ impl Mesh {
         self.peers[rank].is_open() && self.peers[rank].outbox.bytes() < BACKLOG_BYTES
     }
 
+    /// Whether a connection has a last word to write, as to a rank that is taken for dead.
+    pub fn has_unwritten(&self) -> bool {
+        self.peers.iter().any(|it| matches!(it.link, Link::Open(_)) && it.outbox.bytes() > 0)
+    }
+
     pub fn transmit(
         &mut self,
         write: &mut impl FnMut(Connection, &[IoSlice<'_>]) -> usize,

@@ -113,7 +113,7 @@ impl Session {
                 }
             }
             &mut Phase::Leaving(since, wait) => {
-                let is_needed = open.any(|it| !it.is_done || it.outbox.bytes() > 0);
+                let is_needed = open.any(|it| !it.is_done) || self.mesh.has_unwritten();
                 let is_told = is_uplink_done || timer.has_passed(since, FAREWELL);
                 if (is_told && !is_needed) || timer.has_passed(since, wait) {
                     self.close_ring_and_uplink();

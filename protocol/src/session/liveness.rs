@@ -349,7 +349,10 @@ impl Session {
         let failure = match (cause, &loss.fault) {
             (Some(cause), Fault::Unreachable(_)) => with_advice(cause, ""),
             // The job had been going on without that connection.
-            (Some(cause), _) if loss.at + CONFIRMATION < heard => with_advice(cause, ""),
+            (Some(cause), _) if loss.at + CONFIRMATION < heard => with_advice(
+                cause,
+                &format!(", and the connection to rank {} was lost before that", loss.rank),
+            ),
             (Some(cause), Fault::Silent(since)) if is_switch && *since <= at + beat => {
                 let silent = words::silent_for(timeout);
                 with_advice(

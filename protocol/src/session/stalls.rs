@@ -178,7 +178,7 @@ impl Session {
 
     /// A connection that is needed has been lost, and the controller has yet to say that its rank died.
     fn check_lost_connection(&self, timer: &mut Timer) -> Result<(), Breakage> {
-        match (&self.mesh.loss, self.liveness.stops.first()) {
+        match (&self.mesh.loss, self.liveness.stops.iter().find(|it| it.is_fault)) {
             (Some(loss), _) if !timer.has_passed(loss.at, CONFIRMATION) => Ok(()),
             (_, Some(stop)) => Err(Breakage::remote(stop.failure.clone())),
             (Some(loss), None) => {

@@ -3,6 +3,7 @@
 mod exact;
 mod float_sums;
 mod other_reductions;
+mod released;
 
 use proptest::prelude::*;
 use switchsum_protocol::call::{DataType, Reduction};

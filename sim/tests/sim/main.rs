@@ -1,5 +1,6 @@
 //! The simulator's sweep, goodput in virtual time, the model check and the fuzz targets.
 
+mod deadlines;
 mod fuzz;
 mod goodput;
 mod model;
