@@ -172,8 +172,9 @@ impl Driver {
         is_over
     }
 
-    /// Drives on this thread until `step` says that it is done, asking the interrupt hook meanwhile.
-    fn drive(&self, mut step: impl FnMut(&mut Backlog) -> bool, on_interrupt: impl Fn()) {
+    /// Drives on this thread until `step` says that it is done, asking the interrupt hook meanwhile if
+    /// there is anything to do `on_interrupt`.
+    fn drive(&self, mut step: impl FnMut(&mut Backlog) -> bool, on_interrupt: Option<&dyn Fn()>) {
         let mut queue = lock(&self.queue);
         queue.callers += 1;
         if queue.is_busy {
@@ -183,23 +184,26 @@ impl Driver {
         let (mut backlog, mut asked) = (lock(&self.backlog), Instant::now());
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             while !step(&mut backlog) {
-                if self.config.interrupt.is_some() && asked.elapsed() >= TICK {
-                    self.config.is_interrupted().then(&on_interrupt);
+                if let Some(on_interrupt) = on_interrupt.filter(|_| asked.elapsed() >= TICK) {
+                    self.config.is_interrupted().then(on_interrupt);
                     asked = Instant::now();
                 }
             }
         }));
-        // A hook may panic. The call must not live on, to be finished with the next call's buffer.
-        if outcome.is_err() {
-            self.agent.cancel(Failure::new(ErrorKind::Aborted, PANICKED));
-        }
         let mut queue = self.hand_back(backlog);
         queue.callers -= 1;
         if queue.is_busy {
             self.changed.notify_all();
         }
         drop(queue);
-        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        // A hook may panic. The call must not live on, to be finished with the next call's buffer.
+        if let Err(panic) = outcome {
+            match on_interrupt {
+                Some(_) => self.cancel(Failure::new(ErrorKind::Aborted, PANICKED)),
+                None => self.agent.cancel(Failure::new(ErrorKind::Aborted, PANICKED)),
+            }
+            resume_unwind(panic);
+        }
     }
 
     fn hand_back(&self, backlog: MutexGuard<'_, Backlog>) -> MutexGuard<'_, Queue> {
@@ -215,7 +219,7 @@ impl Driver {
             let now = agent.now();
             result.replace(work(&mut agent.session, now)).is_none()
         };
-        self.drive(step, || {});
+        self.drive(step, None);
         result.expect("the step has run")
     }
 
@@ -226,7 +230,7 @@ impl Driver {
             self.step(backlog, Some(&mut own), &|_| false);
             own.outcome.is_some()
         };
-        self.drive(step, || self.agent.cancel(interrupted()));
+        self.drive(step, Some(&|| self.agent.cancel(interrupted())));
         own.outcome.expect("the call has ended").map_err(|failure| self.explain(label, &failure))
     }
 
@@ -236,7 +240,7 @@ impl Driver {
             |it: &Agent| !matches!(it.session.state(), State::Joining | State::Failing);
         self.drive(
             |backlog| self.step(backlog, None, &is_settled),
-            || self.agent.cancel(interrupted()),
+            Some(&|| self.agent.cancel(interrupted())),
         );
         match self.agent.lock().session.state() {
             State::Broken(breakage) => Err(breakage.failure.clone()),
@@ -251,7 +255,7 @@ impl Driver {
             let is_idle = self.step(backlog, None, &is_idle);
             is_idle && (backlog.waiting.is_empty() || backlog.is_blocked())
         };
-        self.drive(step, || self.agent.cancel(interrupted()));
+        self.drive(step, Some(&|| self.agent.cancel(interrupted())));
     }
 
     /// Breaks the group, and returns once no buffer is in use.
@@ -262,7 +266,7 @@ impl Driver {
 
     fn await_failure(&self) {
         let is_over = |it: &Agent| !matches!(it.session.state(), State::Running | State::Failing);
-        self.drive(|backlog| self.step(backlog, None, &is_over) && backlog.is_empty(), || {});
+        self.drive(|backlog| self.step(backlog, None, &is_over) && backlog.is_empty(), None);
     }
 
     /// Fails the calls in the background, and drives until the session has shrunk.
@@ -334,7 +338,7 @@ impl Driver {
         let is_closed = |it: &Agent| it.session.state() == State::Closed;
         self.drive(
             |backlog| self.step(backlog, None, &is_closed) || is_interrupted.get(),
-            || is_interrupted.set(true),
+            Some(&|| is_interrupted.set(true)),
         );
         self.agent.close();
     }

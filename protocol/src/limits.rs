@@ -39,7 +39,8 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Silence after which the other end counts as dead, unless a job chooses otherwise. It leaves
 /// time to report that within 10 s.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(7);
-/// Another name for [`HEARTBEAT_TIMEOUT`].
+/// The former name of [`HEARTBEAT_TIMEOUT`].
+#[deprecated = "renamed to HEARTBEAT_TIMEOUT"]
 pub const SILENCE: Duration = HEARTBEAT_TIMEOUT;
 /// The shortest heartbeat timeout that a job may choose.
 pub const MIN_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(1);

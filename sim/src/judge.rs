@@ -74,8 +74,10 @@ impl Judge<'_> {
                 *kind == ErrorKind::Timeout && message.contains(&format!("rank {rank},"))
             }
             Harm::KillSwitch { .. } | Harm::StopSwitch { .. } => {
-                // With two switches away, the ranks behind one look like hosts whose link is down.
-                let hides_ranks = self.trial.is_switch_only_path && self.struck.len() > 1;
+                // With two switches away, or once they have left the controller, the ranks behind a
+                // switch look like hosts whose link is down.
+                let hides_ranks = self.trial.is_switch_only_path
+                    && (self.struck.len() > 1 || *kind == ErrorKind::Network);
                 matches!(kind, ErrorKind::SwitchLost | ErrorKind::Unreachable)
                     || (hides_ranks && message.contains("link is down"))
             }

@@ -298,18 +298,16 @@ fn kernel_drops_can_still_be_read_after_an_error() {
         let blocks_at = Arc::new(std::sync::Mutex::new(None));
         let handler = blocks_at.clone();
         config.interrupt = Some(Arc::new(move || {
-            if handler.lock().unwrap().take_if(|at| Instant::now() >= *at).is_some() {
-                std::thread::sleep(Duration::from_secs(4));
-            }
-            false
+            let is_due = handler.lock().unwrap().take_if(|at| Instant::now() >= *at).is_some();
+            std::thread::sleep(Duration::from_secs(4 * u64::from(is_due)));
+            is_due
         }));
         let (mut group, mut data) = (Group::join(config).unwrap(), vec![1; 16384 * 512]);
         match group.rank() {
             0 => *blocks_at.lock().unwrap() = Some(Instant::now() + Duration::from_secs(1)),
             _ => std::thread::sleep(Duration::from_secs(2)),
         }
-        group.all_reduce(&mut data, Op::Sum).unwrap();
-        group.all_reduce(&mut [1], Op::Avg).unwrap_err();
-        assert!(group.rank() == 1 || group.stats().kernel_drops > 0);
+        let outcome = group.all_reduce(&mut data, Op::Sum);
+        assert!(group.rank() == 1 || (outcome.is_err() && group.stats().kernel_drops > 0));
     });
 }

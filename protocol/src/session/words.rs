@@ -53,7 +53,9 @@ pub fn lost_connection(mesh: &Mesh, Loss { rank, fault, .. }: &Loss) -> String {
             format!("rank {own} cannot connect to rank {rank} at {address} ({cause}); {TCP_ADVICE}")
         }
         Fault::Silent(_) | Fault::Dropped => {
-            format!("nothing gets through between rank {rank} and rank {own}; {TCP_PATH_ADVICE}")
+            format!(
+                "nothing gets through between rank {rank} and rank {own}: a link is down, or {TCP_PATH_ADVICE}"
+            )
         }
         Fault::Closed | Fault::Garbled => {
             format!("rank {own}'s connection to rank {rank} has ended; {TCP_ADVICE}")
