@@ -79,7 +79,8 @@ impl Judge<'_> {
                 let hides_ranks = self.trial.is_switch_only_path
                     && (self.struck.len() > 1 || *kind == ErrorKind::Network);
                 matches!(kind, ErrorKind::SwitchLost | ErrorKind::Unreachable)
-                    || (hides_ranks && message.contains("link is down"))
+                    || (hides_ranks
+                        && ["link is down", "link down"].iter().any(|it| message.contains(it)))
             }
             // From either side it looks like the death of all that is on the other.
             Harm::Partition { .. } => is_loss || *kind == ErrorKind::SwitchLost,

@@ -339,8 +339,11 @@ impl Session {
             _ => Failure::new(kind, message),
         };
         let Some(loss) = &self.mesh.loss else {
-            // The last connections may be about to come up.
-            let may_mend = self.mesh.exists() && self.settings.algorithm != Algorithm::Switch;
+            // The last connections may be about to come up, and a rank that the controller takes for
+            // dead may be about to say that it has only lost its switch.
+            let is_final =
+                self.settings.algorithm == Algorithm::Switch && self.liveness.is_detached();
+            let may_mend = self.mesh.exists() && !is_final;
             let cause = cause.filter(|_| !may_mend || timer.has_passed(at, GRACE));
             return cause.map(|it| (with_advice(it, ""), at));
         };
@@ -348,6 +351,12 @@ impl Session {
             !is_over && cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost);
         let failure = match (cause, &loss.fault) {
             (Some(cause), Fault::Unreachable(_)) => with_advice(cause, ""),
+            // That rank may have failed to join, and gone before it could say why.
+            (Some(cause), _)
+                if cause.kind == ErrorKind::SwitchLost && !self.mesh.peers[loss.rank].is_ready =>
+            {
+                with_advice(cause, &format!(", and rank {} never finished connecting", loss.rank))
+            }
             // The job had been going on without that connection.
             (Some(cause), _) if loss.at + CONFIRMATION < heard => with_advice(
                 cause,

@@ -11,7 +11,7 @@ use crate::Rank;
 use crate::control::Request;
 use crate::control::explain::early_exit;
 use crate::failure::{ErrorKind, Failure, name_ranks};
-use crate::mesh::Head;
+use crate::mesh::{Fault, Head};
 use crate::timer::Timer;
 use crate::wire::IP_UDP_BYTES;
 use crate::work::Signature;
@@ -124,6 +124,19 @@ impl Session {
         if let Some(symptom) =
             self.stalls.watch.symptom(timer, self.settings.heartbeat_timeout, is_on_switch)
         {
+            // The controller may be cut off too, and so unable to confirm it.
+            if let Some(loss) = self
+                .mesh
+                .loss
+                .as_ref()
+                .filter(|it| it.at + CONFIRMATION >= since && it.fault == Fault::Closed)
+            {
+                return Err(Breakage::remote(words::lost_rank(
+                    &self.mesh,
+                    loss,
+                    self.settings.heartbeat_timeout,
+                )));
+            }
             let message = format!("{symptom}; {}", self.path_advice(is_on_switch));
             return Err(Breakage::local(Failure::new(ErrorKind::Network, message)));
         }
@@ -254,6 +267,9 @@ impl Session {
         }
         for waiting in self.messages.waiting().filter(|it| !it.is_framed) {
             let partners = self.partners(&waiting);
+            if partners.iter().any(|&it| self.mesh.peers[it].fault.is_some()) && fault.is_none() {
+                self.check_lost_connection(timer)?;
+            }
             let is_gone =
                 |&rank: &usize| rank != self.mesh.rank && !self.mesh.peers[rank].is_member();
             let Some(&rank) = partners.first().filter(|_| partners.iter().all(is_gone)) else {

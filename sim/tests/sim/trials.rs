@@ -20,7 +20,10 @@ fn warns(outcome: &Outcome, words: &str) -> bool {
 fn every_trial_gives_the_reference_bits_or_names_the_cause_in_time() {
     if let Some(seeds) = chosen_seeds() {
         let trace = seeds.end - seeds.start == 1;
-        return seeds.for_each(|seed| _ = run(seed, trace));
+        // A long sweep goes on past a failure, which has printed its own replay command.
+        let failed: Vec<_> =
+            seeds.filter(|&seed| std::panic::catch_unwind(|| run(seed, trace)).is_err()).collect();
+        return assert_eq!(failed, [0; 0]);
     }
     let runs: Vec<_> = (0..10_000).map(|seed| run(seed, false)).collect();
     // A sweep that no longer reaches these would pass for nothing.
