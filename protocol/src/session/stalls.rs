@@ -269,6 +269,7 @@ impl Session {
             let partners = self.partners(&waiting);
             if partners.iter().any(|&it| self.mesh.peers[it].fault.is_some()) && fault.is_none() {
                 self.check_lost_connection(timer)?;
+                continue;
             }
             let is_gone =
                 |&rank: &usize| rank != self.mesh.rank && !self.mesh.peers[rank].is_member();
