@@ -34,6 +34,9 @@ pub enum Error {
         /// The step of that epoch, from 1.
         step: u64,
     },
+    /// The device that computes the gradients failed.
+    #[error("{0}")]
+    Device(String),
     /// A collective failed.
     #[error(transparent)]
     Group(#[from] switchsum::Error),

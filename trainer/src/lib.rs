@@ -32,4 +32,4 @@ pub use error::{Error, Result};
 pub use language::{Model, ModelError, Sizes};
 pub use predict::{Predictions, predict};
 pub use score::Score;
-pub use train::{Epoch, Event, Existing, Optimizer, Options, train};
+pub use train::{Epoch, Event, Existing, Optimizer, Options, Sample, device, train, train_on};

@@ -2,10 +2,12 @@
 
 mod bench;
 mod cancel;
+mod circuit;
 mod completions;
 mod conform;
 mod demo;
 mod exec;
+mod model_options;
 mod predict;
 mod rack_options;
 mod reduce;
@@ -34,6 +36,7 @@ pub enum Command {
     Bench(bench::Args),
     Train(train::Args),
     Predict(predict::Args),
+    Circuit(circuit::Args),
     Completions(completions::Args),
     #[command(name = switchsum_testbed::INIT_COMMAND, hide = true)]
     RackInit,
@@ -57,6 +60,7 @@ impl Command {
             Self::Bench(args) => args.run(),
             Self::Train(args) => args.run(),
             Self::Predict(args) => args.run(),
+            Self::Circuit(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -25,14 +25,21 @@ pub struct Args {
 /// The files that `train` and `predict` both take.
 #[derive(clap::Args)]
 pub struct Files {
+    #[command(flatten)]
+    pub source: Source,
+    /// The checkpoint [default: the model's name with .safetensors, in this folder]
+    #[arg(long, value_name = "FILE", alias = "checkpoint")]
+    weights: Option<PathBuf>,
+}
+
+/// A model and its data.
+#[derive(clap::Args)]
+pub struct Source {
     /// The model file
     pub model: PathBuf,
     /// CSV, LIBSVM or IDX data, plain or as gzip, bzip2 or xz
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
-    /// The checkpoint [default: the model's name with .safetensors, in this folder]
-    #[arg(long, value_name = "FILE", alias = "checkpoint")]
-    weights: Option<PathBuf>,
     /// The labels of IDX data [default: the data's name with labels-idx1 for images-idx3]
     #[arg(long, value_name = "FILE", help_heading = DATA)]
     labels: Option<PathBuf>,
@@ -46,7 +53,7 @@ pub struct Files {
 
 pub const DATA: &str = "Data";
 
-impl Files {
+impl Source {
     pub fn data(&self) -> DataFile {
         self.file(&self.data, &self.labels)
     }
@@ -57,10 +64,13 @@ impl Files {
         (file.labels, file.header, file.decimal) = (labels.clone(), self.header, self.decimal);
         file
     }
+}
 
+impl Files {
     pub fn weights(&self) -> PathBuf {
         let default = || {
-            PathBuf::from(self.model.file_name().unwrap_or_default()).with_extension("safetensors")
+            PathBuf::from(self.source.model.file_name().unwrap_or_default())
+                .with_extension("safetensors")
         };
         self.weights.clone().unwrap_or_else(default)
     }
@@ -74,9 +84,9 @@ pub fn say(line: impl std::fmt::Display) {
 impl Args {
     pub fn run(self) -> Outcome {
         let predictions = switchsum_trainer::predict(
-            Model::read(&self.files.model)?,
+            Model::read(&self.files.source.model)?,
             &self.files.weights(),
-            &self.files.data(),
+            &self.files.source.data(),
         )?;
         predictions.notes.iter().for_each(say);
         match predictions.write_csv(std::io::stdout().lock(), self.scores) {

@@ -3,9 +3,12 @@ use std::path::PathBuf;
 
 use indicatif::ProgressBar;
 use switchsum::{Algorithm, Config, Group};
+use switchsum_accelerator::Simulation;
 use switchsum_trainer::{Epoch, Event, Existing, Model, Optimizer, Options};
 
 use super::Outcome;
+use super::circuit::{CHIP_HELP, find_chip};
+use super::model_options::ModelOptions;
 use super::predict::{DATA, Files, say};
 use super::settings::RankSettings;
 
@@ -22,7 +25,8 @@ const LINES: u64 = 20;
 Examples:
   switchsum train logistic.model --data train.csv
   switchsum run -n 4 -- switchsum train network.model --data train.csv --test test.csv --set hidden=64
-  switchsum train network.model --data train-images-idx3-ubyte.gz --resume")]
+  switchsum train network.model --data train-images-idx3-ubyte.gz --resume
+  switchsum run -n 4 -- switchsum train logistic.model --data train.csv --device circuit")]
 pub struct Args {
     #[command(flatten)]
     files: Files,
@@ -32,19 +36,12 @@ pub struct Args {
     /// Replace the checkpoint even if it holds an unfinished run, or something else
     #[arg(long, conflicts_with = "resume")]
     overwrite: bool,
-    /// Give a const of the model another value; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = constant)]
-    set: Vec<(String, f64)>,
     /// Print one JSON object for each epoch
     #[arg(long)]
     json: bool,
 
-    /// The column to predict, by name or number; repeat it for several [default: target, label or the last]
-    #[arg(long, value_name = "COLUMN", help_heading = DATA)]
-    target: Option<Vec<String>>,
-    /// A column to leave out, by name or number; may be repeated
-    #[arg(long, value_name = "COLUMN", help_heading = DATA)]
-    ignore: Option<Vec<String>>,
+    #[command(flatten)]
+    model: ModelOptions,
     /// Held-out data to score after each epoch
     #[arg(long, value_name = "FILE", help_heading = DATA)]
     test: Option<PathBuf>,
@@ -54,9 +51,6 @@ pub struct Args {
     /// The share of rows to hold out and score [default: 0.1, or 0 with --test]
     #[arg(long, value_name = "FRACTION", conflicts_with = "test", help_heading = DATA)]
     holdout: Option<f64>,
-    /// Use numbers as they are, instead of bringing each column to mean 0 and deviation 1
-    #[arg(long, help_heading = DATA)]
-    no_standardize: bool,
 
     /// Passes over the data [default: 10, or enough for 2000 steps]
     #[arg(long, value_name = "N", help_heading = TRAINING)]
@@ -79,16 +73,22 @@ pub struct Args {
     /// Fixes the first weights, the rows held out and their order [default: 0]
     #[arg(long, value_name = "S", help_heading = TRAINING)]
     seed: Option<u64>,
+    /// Where gradients are computed
+    #[arg(long, value_name = "NAME", default_value = "cpu", help_heading = TRAINING)]
+    device: Device,
+    #[arg(long, value_name = "NAME", help = CHIP_HELP, help_heading = TRAINING)]
+    chip: Option<PathBuf>,
 
     #[command(flatten)]
     rank: RankSettings,
 }
 
-fn constant(text: &str) -> Result<(String, f64), String> {
-    let pair = text
-        .split_once('=')
-        .and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse().ok()?)));
-    pair.ok_or_else(|| "expected a name and a number, such as hidden=64".to_owned())
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Device {
+    /// In 32-bit floats
+    Cpu,
+    /// In fixed point, on the Verilog that `switchsum circuit` writes, simulated by Verilator
+    Circuit,
 }
 
 /// The rank's settings; or, if neither a flag nor a launcher gives it a place, those of a world of one.
@@ -106,17 +106,16 @@ fn config(mut settings: RankSettings) -> switchsum::Result<Config> {
 
 impl Args {
     fn options(&self) -> Options {
-        let mut options = Options::new(self.files.data(), self.files.weights());
-        options.test = self.test.as_ref().map(|test| self.files.file(test, &self.test_labels));
+        let mut options = Options::new(self.files.source.data(), self.files.weights());
+        options.test =
+            self.test.as_ref().map(|test| self.files.source.file(test, &self.test_labels));
         options.existing = match (self.resume, self.overwrite) {
             (true, _) => Existing::Resume,
             (_, true) => Existing::Overwrite,
             _ => Existing::ReplaceFinished,
         };
-        options.constants = self.set.clone();
-        (options.target, options.ignore) = (self.target.clone(), self.ignore.clone());
-        (options.holdout, options.standardize) =
-            (self.holdout, self.no_standardize.then_some(false));
+        self.model.apply(&mut options);
+        options.holdout = self.holdout;
         (options.epochs, options.batch, options.local_steps) =
             (self.epochs, self.batch, self.local_steps);
         (options.optimizer, options.rate, options.decay) = (self.optimizer, self.rate, self.decay);
@@ -124,17 +123,28 @@ impl Args {
         options
     }
 
+    fn simulation(&self) -> Result<Option<Simulation>, Box<dyn std::error::Error>> {
+        match (self.device, &self.chip) {
+            (Device::Cpu, None) => Ok(None),
+            (Device::Cpu, Some(_)) => Err("--chip goes with --device circuit".into()),
+            (Device::Circuit, chip) => Ok(Some(Simulation::new(find_chip(chip)?))),
+        }
+    }
+
     pub fn run(self) -> Outcome {
-        let (model, options) = (Model::read(&self.files.model)?, self.options());
+        let (model, options) = (Model::read(&self.files.source.model)?, self.options());
+        let mut simulation = self.simulation()?;
         let mut group = Group::join(config(self.rank)?)?;
         let leads = group.rank() == 0;
         let mut report =
             Report { json: self.json, epochs: 0, bar: ProgressBar::hidden(), failure: None };
-        let outcome = switchsum_trainer::train(model, &options, &mut group, &mut |event| {
-            if leads {
-                report.hear(event);
-            }
-        });
+        let device = simulation.as_mut().map(|it| it as _);
+        let outcome =
+            switchsum_trainer::train_on(device, model, &options, &mut group, &mut |event| {
+                if leads {
+                    report.hear(event);
+                }
+            });
         report.bar.finish_and_clear();
         outcome?;
         if leads {
@@ -178,7 +188,7 @@ impl Report {
         } else if epoch.epoch == self.epochs
             || epoch.epoch.is_multiple_of(self.epochs.div_ceil(LINES))
         {
-            text + &held_out
+            text + &held_out + &epoch.cycles.map_or(String::new(), |it| format!("  {it} cycles"))
         } else {
             return;
         };

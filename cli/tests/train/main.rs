@@ -1,12 +1,15 @@
 //! `train` and `predict`, run as a user runs them.
 
 mod checkpoints;
+mod circuit;
 mod files;
 mod libsvm;
 mod memory;
 mod quality;
 mod ranks;
 mod released;
+#[path = "../common/skip.rs"]
+mod skip;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

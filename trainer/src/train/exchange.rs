@@ -32,6 +32,11 @@ pub fn gather<T: Serialize + DeserializeOwned>(group: &mut Group, record: T) -> 
     all.chunks(json.len()).map(|json| serde_json::from_slice(json).map_err(garbled)).collect()
 }
 
+/// The largest of the ranks' `count`s.
+pub fn most(group: &mut Group, count: u64) -> Result<u64> {
+    Ok(gather(group, count)?.into_iter().fold(0, u64::max))
+}
+
 /// Fails on every rank unless all have the same `record`, naming the first key that differs.
 pub fn agree<T: Serialize + DeserializeOwned>(group: &mut Group, record: T) -> Result<()> {
     let all = gather(group, record)?;

@@ -1,8 +1,10 @@
 //! One rank of a training run.
 
+pub mod device;
 mod exchange;
 mod optimizer;
 mod prepare;
+mod sample;
 mod schedule;
 mod settings;
 mod step;
@@ -17,8 +19,10 @@ use crate::checkpoint::{self, Checkpoint, State};
 use crate::error::{Error, Result, some_of};
 use crate::language::Model;
 use crate::score::{Score, Tally};
+use device::{Device, Load, Step};
 use optimizer::Update;
 use prepare::Prepared;
+pub use sample::Sample;
 pub(crate) use settings::Settings;
 pub use settings::{Existing, Optimizer, Options};
 use step::{Average, Stepper};
@@ -38,6 +42,9 @@ pub struct Epoch {
     pub held_out: Option<Score>,
     /// The time that its steps took on this rank.
     pub seconds: f64,
+    /// On a device, the clock cycles that its steps took on the rank that took most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycles: Option<u64>,
 }
 
 /// What a run tells its caller as it goes. Every rank hears the same, but for notes and times.
@@ -68,7 +75,18 @@ pub fn train(
     group: &mut Group,
     observe: &mut dyn FnMut(Event),
 ) -> Result<()> {
-    let outcome = attempt(model, options, group, observe);
+    train_on(None, model, options, group, observe)
+}
+
+/// As [`train`], with the gradients from `device`, or with none from the CPU.
+pub fn train_on(
+    device: Option<&mut (dyn Device + 'static)>,
+    model: Model,
+    options: &Options,
+    group: &mut Group,
+    observe: &mut dyn FnMut(Event),
+) -> Result<()> {
+    let outcome = attempt(device, model, options, group, observe);
     if let Err(error) = &outcome
         && !matches!(error, Error::Group(_))
     {
@@ -78,6 +96,7 @@ pub fn train(
 }
 
 fn attempt(
+    device: Option<&mut (dyn Device + 'static)>,
     model: Model,
     options: &Options,
     group: &mut Group,
@@ -90,8 +109,8 @@ fn attempt(
         Found::ToResume(bytes) => (bytes, None),
         Found::ToReplace(file) => (Vec::new(), Some(file)),
     };
-    let (prepared, state) = begin(model, options, resumed, group, observe)?;
-    let outcome = Run { prepared: &prepared, state, options, group }.epochs(observe);
+    let (prepared, state) = begin(model, options, resumed, device.is_some(), group, observe)?;
+    let outcome = Run { prepared: &prepared, state, options, device, group }.epochs(observe);
     if let (Err(Error::Diverged { .. }), Some(file)) = (&outcome, replaced) {
         checkpoint::restore(&options.weights, file)?;
     }
@@ -143,6 +162,7 @@ fn begin(
     mut model: Model,
     options: &Options,
     resumed: Vec<u8>,
+    on_device: bool,
     group: &mut Group,
     observe: &mut dyn FnMut(Event),
 ) -> Result<(Prepared, State)> {
@@ -154,7 +174,7 @@ fn begin(
     }
     options.constants.iter().try_for_each(|(name, value)| model.set(name, *value))?;
     let settings = Settings::resolve(options, saved.as_ref().map(|saved| &saved.header.settings))?;
-    let mut prepared = prepare::prepare(&model, options, settings, group)?;
+    let mut prepared = prepare::prepare(&model, options, settings, on_device, group)?;
     prepared
         .notes
         .iter()
@@ -202,6 +222,7 @@ struct Run<'a> {
     prepared: &'a Prepared,
     state: State,
     options: &'a Options,
+    device: Option<&'a mut (dyn Device + 'static)>,
     group: &'a mut Group,
 }
 
@@ -217,6 +238,7 @@ impl Run<'_> {
                 header.epoch
             )));
         }
+        self.start_device(observe)?;
         observe(Event::Started { done: header.epoch, epochs, steps: schedule.steps as u64 });
         let mut written: Option<Instant> = None;
         while header.epoch < epochs {
@@ -234,6 +256,19 @@ impl Run<'_> {
         Ok(self.group.barrier()?)
     }
 
+    /// Whether ranks step by their own rows, and average their weights.
+    fn is_local(&self) -> bool {
+        self.group.world_size() > 1 && self.prepared.header.settings.local_steps > 1
+    }
+
+    fn start_device(&mut self, observe: &mut dyn FnMut(Event)) -> Result<()> {
+        let summing_ranks = if self.is_local() { 1 } else { self.group.world_size() };
+        let Some(device) = &mut self.device else { return Ok(()) };
+        let rows = exchange::most(self.group, self.prepared.schedule.most_rows() as u64)? as usize;
+        let load = Load { rows, summed_rows: rows * summing_ranks };
+        device.start(&self.prepared.graph, load, &mut |note| observe(Event::Note(note)))
+    }
+
     /// Trains epoch `done`, counting from 0.
     fn epoch(
         &mut self,
@@ -244,7 +279,7 @@ impl Run<'_> {
         let Prepared { graph, header, schedule, shard, held_out, rows, .. } = self.prepared;
         let (settings, ranks, steps) =
             (&header.settings, self.group.world_size(), schedule.steps as u64);
-        let local = ranks > 1 && settings.local_steps > 1;
+        let (local, mut cycles) = (self.is_local(), 0);
         // Every row weighs the same, also in a step that is short of rows.
         let share = schedule.batch as f64 / if local { ranks as f64 } else { 1.0 };
         let diverged = |what: String, step: u64| Error::Diverged { what, epoch: done + 1, step };
@@ -257,13 +292,19 @@ impl Run<'_> {
             };
             shard.gather(chosen.iter().copied(), &mut batch);
             let update = Update::new(settings, done * steps + step - 1, share);
-            let sum = stepper.step(
-                (chosen.len(), &batch),
-                &mut self.state,
-                &update,
-                average,
-                self.group,
-            )?;
+            let (rows, state) = (chosen.len(), &mut self.state);
+            let sum = if let Some(device) = &mut self.device {
+                let step =
+                    Step { graph, epoch: done + 1, step, rows, fields: &batch, weights: &state[0] };
+                let group = (average == Average::Gradients).then_some(&mut *self.group);
+                let gradients =
+                    device.gradients(step, group, &mut |note| observe(Event::Note(note)))?;
+                gradients.apply(state, &update, average, self.group)?;
+                cycles += gradients.cycles;
+                gradients.loss
+            } else {
+                stepper.step((rows, &batch), state, &update, average, self.group)?
+            };
             if !sum.is_finite() {
                 return Err(diverged(format!("the loss became {sum}"), step));
             }
@@ -301,6 +342,11 @@ impl Run<'_> {
             loss: graph.loss.map(|_| loss / *rows as f64),
             held_out: tally.score(graph, coding),
             seconds,
+            cycles: self
+                .device
+                .is_some()
+                .then(|| exchange::most(self.group, cycles))
+                .transpose()?,
         })
     }
 }

@@ -87,6 +87,7 @@ pub fn prepare(
     model: &Model,
     options: &Options,
     mut settings: Settings,
+    on_device: bool,
     group: &mut Group,
 ) -> Result<Prepared> {
     let (rank, ranks, fields, mut notes) =
@@ -138,6 +139,8 @@ pub fn prepare(
         "the model's checksum": model_sum,
         "the first values": first_values,
         "--test": test,
+        // Null for the CPU, as it is from a rank too old to have devices.
+        "--device": on_device.then_some("not the CPU"),
     });
     agree(group, contents)?;
 

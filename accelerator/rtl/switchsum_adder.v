@@ -1,0 +1,19 @@
+`default_nettype none
+
+// Adds two words. The most negative word stands for an invalid number, as NaN does in floating
+// point: an overflow makes one, and every sum that takes one in gives one out.
+module switchsum_adder (
+    input  wire        clock,
+    input  wire [31:0] a,
+    input  wire [31:0] b,
+    output reg  [31:0] sum
+);
+  localparam [31:0] INVALID = 32'h8000_0000;
+
+  wire [31:0] wrapped = a + b;
+  wire overflow = a[31] == b[31] && wrapped[31] != a[31];
+
+  always @(posedge clock) sum <= overflow || a == INVALID || b == INVALID ? INVALID : wrapped;
+endmodule
+
+`default_nettype wire

@@ -1,0 +1,1 @@
+"""Measures the accelerator: its speed, its size and its training."""
