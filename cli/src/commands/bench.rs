@@ -3,9 +3,9 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use switchsum::{Algorithm, Config, DataType, Op, Reduction};
+use switchsum::{Config, DataType, Op, Path, Reduction};
 use switchsum_workloads::bench::{
-    Average, Bench, Blocking, Case, Method, Plan, Row, Step, comparisons, parse_size,
+    Average, Bench, Blocking, Case, Collective, Method, Plan, Row, Step, comparisons, parse_size,
 };
 
 use super::Outcome;
@@ -18,7 +18,7 @@ const DEFAULT_BYTES: usize = 32 << 20;
 /// What a call costs beside its bytes, so that the progress bar moves at small sizes too.
 const CALL_COST: u64 = 16 << 10;
 
-/// Time and check all-reduce, as one rank, with the flags and columns of nccl-tests
+/// Time and check a collective, as one rank, with the flags and columns of nccl-tests
 ///
 /// Rank 0 prints. Sizes are bytes, and take K, M and G for powers of 1024. Every result is checked,
 /// and a wrong one makes every rank exit with 1.
@@ -26,8 +26,15 @@ const CALL_COST: u64 = 16 << 10;
 #[command(after_help = "Examples:
   switchsum run -n 4 --rate 1gbit -- switchsum bench -b 64M -e 64M -n 5 -w 1
   switchsum run -n 4 -- switchsum bench -b 4 -e 16M -f 4 --algorithm switch,ring
+  switchsum run -n 4 -- switchsum bench -b 1M -e 1M --collective broadcast -r all
   mpirun -n 8 switchsum bench --switch 10.0.0.1 -b 1M -e 1M -d all -o all --json")]
 pub struct Args {
+    /// all_reduce, reduce, reduce_scatter, broadcast, all_gather, all_to_all, gather or scatter
+    #[arg(long, value_name = "NAME", default_value = "all_reduce", value_parser = parse_collective)]
+    collective: Collective,
+    /// The root of reduce, broadcast, gather and scatter: a rank, or all for each in turn
+    #[arg(short = 'r', long, value_name = "RANK", default_value = "0", value_parser = parse_root)]
+    root: Root,
     /// The first size [default: 32M, or -e if that is less]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = parse_size)]
     minbytes: Option<usize>,
@@ -101,6 +108,27 @@ pub struct Args {
 #[derive(Clone)]
 struct Choice<T>(Vec<T>);
 
+/// One rank, or each in turn.
+#[derive(Clone)]
+struct Root(Option<usize>);
+
+fn parse_root(text: &str) -> Result<Root, &'static str> {
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(Root(None));
+    }
+    text.parse().map(|rank| Root(Some(rank))).map_err(|_| "give a rank, or all")
+}
+
+fn parse_collective(text: &str) -> Result<Collective, String> {
+    // nccl-tests writes alltoall beside all_gather, and people write all-reduce.
+    let letters = |name: &str| name.replace(['_', '-'], "").to_ascii_lowercase();
+    let found = Collective::ALL.iter().find(|it| letters(it.name()) == letters(text));
+    found.copied().ok_or_else(|| {
+        let names: Vec<_> = Collective::ALL.iter().map(|it| it.name()).collect();
+        format!("use one of {}", names.join(", "))
+    })
+}
+
 fn parse_type(text: &str) -> Result<Choice<DataType>, String> {
     let text = text.to_ascii_lowercase();
     let name = match &text[..] {
@@ -128,7 +156,6 @@ fn parse_op(text: &str) -> Result<Choice<Op>, String> {
 
 impl Args {
     pub fn run(mut self) -> Outcome {
-        let cases = self.plan().cases()?;
         let mut seen = std::collections::HashSet::new();
         self.algorithm.retain(|algorithm| seen.insert(algorithm.to_ascii_lowercase()));
         let algorithm = AlgorithmSetting { algorithm: self.algorithm.first().cloned() };
@@ -136,10 +163,11 @@ impl Args {
         let config = RankSettings { place, job, algorithm }.config()?;
 
         let threads = usize::from(self.nthreads);
+        let world = config.world_size.saturating_mul(threads);
+        let cases = self.plan().cases_of(self.collective, self.root.0, world)?;
         let rank = |thread: usize| {
             let mut config = config.clone();
-            (config.rank, config.world_size) =
-                (config.rank * threads + thread, config.world_size * threads);
+            (config.rank, config.world_size) = (config.rank * threads + thread, world);
             self.run_rank(&config, &cases)
         };
         std::thread::scope(|scope| {
@@ -167,6 +195,7 @@ impl Args {
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
         let (plan, method) = (self.plan(), self.method());
         let mut bench = Bench::join_with(config, &self.algorithm, &plan, method)?;
+        bench.check_memory(cases)?;
 
         let cost = |case: &Case, calls: usize| {
             (case.bytes() as u64 + CALL_COST).saturating_mul(calls as u64)
@@ -185,7 +214,7 @@ impl Args {
         };
 
         if !self.json {
-            let heading = heading(&plan, method, &bench);
+            let heading = heading(self.collective, &plan, method, &bench);
             print(&mut bench, heading)?;
         }
         // Each case's rows, averaged over the cycles.
@@ -262,30 +291,36 @@ impl Args {
     }
 }
 
-fn heading(plan: &Plan, method: Method, bench: &Bench) -> String {
+fn heading(collective: Collective, plan: &Plan, method: Method, bench: &Bench) -> String {
     let groups = bench.groups();
     let mut text = format!(
-        "# switchsum {} all_reduce, in place; ranks: {}, warmup iters: {}, iters: {}, agg iters: {}{}\n",
+        "# switchsum {} {}, {}; ranks: {}, warmup iters: {}, iters: {}, agg iters: {}{}\n",
         env!("CARGO_PKG_VERSION"),
+        collective.name(),
+        if collective.is_in_place() { "in place" } else { "out of place" },
         groups[0].world_size(),
         plan.warmup_iters,
         plan.iters,
         method.agg_iters,
-        if plan.reductions.iter().any(|it| it.precise) { ", precise" } else { "" },
+        if collective.reduces() && plan.reductions.iter().any(|it| it.precise) {
+            ", precise"
+        } else {
+            ""
+        },
     );
-    for (info, name) in groups.iter().map(|group| group.info()).zip(bench.names()) {
-        text += &match (info.algorithm, &info.fallback) {
-            (Algorithm::Switch, _) => {
+    for info in groups.iter().map(|group| group.info()) {
+        text += &match (info.path, &info.fallback) {
+            (Path::Switch, _) => {
                 let offload = if info.offload { "on" } else { "off" };
                 format!(
                     "# switch: {} slots of {} lanes, offload {offload}\n",
                     info.slots, info.lanes
                 )
             }
-            (_, Some(reason)) => {
+            (name, Some(reason)) => {
                 format!("# {name}, in place of the switch: {}\n", reason.escape_debug())
             }
-            (_, None) => format!("# {name}: over TCP\n"),
+            (name, None) => format!("# {name}: over TCP\n"),
         };
     }
     text + "#
@@ -295,12 +330,12 @@ fn heading(plan: &Plan, method: Method, bench: &Bench) -> String {
 }
 
 fn line(row: &Row) -> String {
-    let Row { size, count, data_type, redop, time_us, algbw, busbw, wrong, .. } = row;
-    let algorithm = row.name();
-    // An all-reduce has no root, which nccl-tests prints as -1.
+    let Row { size, count, data_type, redop_name, time_us, algbw, busbw, wrong, path, .. } = row;
+    // nccl-tests prints -1 where there is no root.
+    let root = row.root.map_or(-1, |root| root as i64);
     format!(
-        "{size:12} {count:13} {data_type:>9} {redop:>7}      -1 {time_us:11.1} {algbw:8.4} {busbw:8.4} \
-         {wrong:7} {algorithm:>10}\n"
+        "{size:12} {count:13} {data_type:>9} {redop_name:>7} {root:7} {time_us:11.1} {algbw:8.4} \
+         {busbw:8.4} {wrong:7} {path:>10}\n"
     )
 }
 
@@ -310,7 +345,7 @@ fn footing(results: &[Vec<Row>], wrong: u64) -> String {
     let first = results.first().map_or(&[][..], Vec::as_slice);
     for (index, row) in first.iter().enumerate() {
         let mean = results.iter().map(|rows| rows[index].busbw).sum::<f64>() / results.len() as f64;
-        let label = if first.len() > 1 { format!(" ({})", row.name()) } else { String::new() };
+        let label = if first.len() > 1 { format!(" ({})", row.path) } else { String::new() };
         text += &format!("# Avg bus bandwidth    : {mean:.4}{label}\n");
     }
     text

@@ -27,6 +27,7 @@ fn rank_zero_prints_json_whose_figures_agree() {
             "size": size, "count": size / 2, "type": "f16", "redop": "avg", "algorithm": "ring",
             "wrong": 0, "retransmits": 0, "kernel_drops": 0, "world_size": 3, "iters": 3,
             "warmup_iters": 1, "version": env!("CARGO_PKG_VERSION"), "format_version": 1,
+            "collective": "all_reduce", "root": null, "path": "direct",
         });
         for (key, value) in expected.as_object().unwrap() {
             assert_eq!(&record[key], value, "{key}");
@@ -55,6 +56,55 @@ fn every_type_and_operation_is_right_through_the_switch_and_round_the_ring() {
 }
 
 #[test]
+fn each_collective_has_the_size_count_and_bus_bandwidth_of_nccl_tests() {
+    // 80,000 bytes are 20,000 elements, or three parts of 6,666.
+    let (whole, cut) = ([80_000, 20_000], [79_992, 6_666]);
+    let (all, direct) = (["switch", "direct", "ring"], ["direct"; 3]);
+    let collectives = [
+        ("all_reduce", whole, "max", None, 4.0 / 3.0, all),
+        ("reduce", whole, "max", Some(2), 1.0, all),
+        ("reduce_scatter", cut, "max", None, 2.0 / 3.0, all),
+        ("broadcast", whole, "none", Some(2), 1.0, all),
+        ("all_gather", cut, "none", None, 2.0 / 3.0, all),
+        ("all_to_all", cut, "none", None, 2.0 / 3.0, direct),
+        ("gather", cut, "none", Some(2), 2.0 / 3.0, direct),
+        ("scatter", cut, "none", Some(2), 2.0 / 3.0, direct),
+    ];
+    for (name, [size, count], redop, root, factor, paths) in collectives {
+        // The warm-up's one call blocks, and the timed ones are queued.
+        let flags = "-b 0 -e 80000 -i 80000 -o max -r 2 -n 2 -w 1 -z 0 --json";
+        let line = format!("bench --collective {name} {flags} --algorithm switch,direct,ring");
+        let output = Scratch::with_inputs(&[]).rack(3, &line);
+        assert_succeeded(std::slice::from_ref(&output));
+        let records = records(&output);
+        assert_eq!(records.len(), 6, "{name}");
+        for (record, path) in records[3..].iter().zip(paths) {
+            let keys =
+                ["collective", "size", "count", "redop", "root", "path", "algorithm", "wrong"];
+            let algorithm = if path == "switch" { "switch" } else { "ring" };
+            let expected = json!([name, size, count, redop, root, path, algorithm, 0]);
+            assert_eq!(json!(keys.map(|key| &record[key])), expected);
+            let [algbw, busbw] = ["algbw", "busbw"].map(|key| record[key].as_f64().unwrap());
+            assert!((busbw / algbw - factor).abs() < 1e-9, "{record}");
+        }
+    }
+}
+
+#[test]
+fn every_rank_can_be_the_root_in_turn() {
+    let line =
+        "bench --collective Broadcast -r all -b 1K -e 1K -d i8 -o all -n 2 --algorithm direct,ring";
+    let ranks = Scratch::with_inputs(&[]).ranks(2, line);
+    assert_succeeded(&ranks);
+    let text = stdout(&ranks[0]);
+    let rows = text.lines().filter(|line| !line.starts_with('#'));
+    let rows: Vec<Vec<_>> =
+        rows.map(|row| row.split_whitespace().skip(3).take(2).collect()).collect();
+    assert_eq!(rows, [["none", "0"], ["none", "0"], ["none", "1"], ["none", "1"]]);
+    assert!(text.contains("# i8 broadcast, root 1, 1 KiB: "), "{text}");
+}
+
+#[test]
 fn a_race_ends_by_saying_which_wins() {
     let output =
         Scratch::with_inputs(&[]).rack(2, "bench -b 1M -e 1M -n 20 -w 1 --algorithm switch,ring");
@@ -75,7 +125,7 @@ fn a_command_line_of_nccl_tests_gives_its_columns() {
     for (row, [size, count]) in rows.iter().zip([["0", "0"], ["4", "1"], ["8", "2"]]) {
         assert_eq!(
             (&row[..5], &row[8..]),
-            (&[size, count, "i32", "max", "-1"][..], &["0", "ring"][..])
+            (&[size, count, "i32", "max", "-1"][..], &["0", "direct"][..])
         );
     }
     assert!(stdout(&ranks[0]).contains("# Out of bounds values : 0 OK"));
@@ -99,6 +149,9 @@ fn impossible_requests_are_refused() {
         ("-z 4", "not in 0..4"),
         ("-t 0", "not in 1..=1024"),
         ("--algorithm ring,tree", "auto, switch, ring, direct"),
+        ("--collective barrier", "use one of all_reduce, reduce,"),
+        ("--collective gather -r 1", "the ranks are 0 to 0"),
+        ("-r first", "give a rank, or all"),
         ("-d uint32", "is not a type"),
         ("-o prod", "is not an operation"),
         ("-d i32 -o avg", "floats only"),

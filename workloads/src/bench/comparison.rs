@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use switchsum::{DataType, Op};
-
-use super::Row;
+use super::{Collective, Row};
 
 /// Times closer than this ratio are a tie: one run cannot tell them apart.
 const TIE: f64 = 1.05;
@@ -13,7 +11,7 @@ const NAMES: [&str; 3] = ["switch", "direct", "ring"];
 /// A run of sizes with one winner. It prints as a sentence.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Comparison {
-    subject: (DataType, Op),
+    subject: String,
     outcome: Outcome,
     /// The least and the greatest size.
     sizes: [usize; 2],
@@ -31,15 +29,26 @@ enum Outcome {
 /// Compares the rows of each case. A case that ran in only one way is left out.
 pub fn comparisons(cases: &[Vec<Row>]) -> Vec<Comparison> {
     let races = cases.iter().filter_map(|rows| {
-        let time = |name| Some((name, rows.iter().find(|row| row.name() == name)?.time_us));
-        let Row { data_type, redop, size, .. } = *rows.first()?;
-        Some(((data_type, redop), size, NAMES.into_iter().filter_map(time).collect()))
+        let time = |name| Some((name, rows.iter().find(|row| row.path.name() == name)?.time_us));
+        let first = rows.first()?;
+        Some((subject(first), first.size, NAMES.into_iter().filter_map(time).collect()))
     });
     compare(races)
 }
 
-/// What was reduced, its size, and each algorithm's time.
-type Race = ((DataType, Op), usize, Vec<(&'static str, f64)>);
+/// Such as `f32 sum`, `i8 all_gather` or `f32 max reduce, root 2`.
+fn subject(Row { collective, data_type, redop, root, .. }: &Row) -> String {
+    let calls = match collective {
+        Collective::AllReduce => redop.to_string(),
+        _ if collective.reduces() => format!("{redop} {}", collective.name()),
+        _ => collective.name().into(),
+    };
+    let root = root.map(|root| format!(", root {root}")).unwrap_or_default();
+    format!("{data_type} {calls}{root}")
+}
+
+/// What was measured, its size, and each algorithm's time.
+type Race = (String, usize, Vec<(&'static str, f64)>);
 
 fn compare(races: impl Iterator<Item = Race>) -> Vec<Comparison> {
     let mut runs: Vec<Comparison> = Vec::new();
@@ -50,7 +59,7 @@ fn compare(races: impl Iterator<Item = Race>) -> Vec<Comparison> {
         both.sort_by_key(|name| NAMES.iter().position(|it| it == name));
         let outcome = if ratio >= TIE { Outcome::Winner(first) } else { Outcome::Tie(both) };
         match runs.last_mut() {
-            Some(last) if (last.subject, last.outcome) == (subject, outcome) => {
+            Some(last) if last.subject == subject && last.outcome == outcome => {
                 last.sizes[1] = size;
                 last.ratios = [last.ratios[0].min(ratio), last.ratios[1].max(ratio)];
             }
@@ -64,8 +73,7 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let span =
             |[from, to]: [String; 2]| if from == to { from } else { format!("{from} to {to}") };
-        let (data_type, op) = self.subject;
-        write!(f, "{data_type} {op}, {}: ", span(self.sizes.map(whole_units)))?;
+        write!(f, "{}, {}: ", self.subject, span(self.sizes.map(whole_units)))?;
         match self.outcome {
             Outcome::Winner(winner) => {
                 write!(f, "{winner} wins, by {}", span(self.ratios.map(|it| format!("{it:.2}x"))))
@@ -91,10 +99,9 @@ mod tests {
     fn neighbouring_sizes_with_one_winner_share_a_sentence() {
         let races = [(0, 3.0), (1536, 2.0), (4096, 1.02), (8192, 0.97), (64 << 20, 0.8)];
         let races = races.into_iter().map(|(size, ratio)| {
-            ((DataType::F32, Op::Sum), size, vec![("switch", 1.0), ("ring", ratio)])
+            ("f32 sum".to_owned(), size, vec![("switch", 1.0), ("ring", ratio)])
         });
-        let three =
-            ((DataType::I8, Op::Max), 1, vec![("switch", 3.0), ("direct", 2.0), ("ring", 8.0)]);
+        let three = ("i8 max".to_owned(), 1, vec![("switch", 3.0), ("direct", 2.0), ("ring", 8.0)]);
         assert_eq!(
             compare(races.chain([three])).iter().map(Comparison::to_string).collect::<Vec<_>>(),
             [

@@ -1,6 +1,8 @@
-//! One rank of an all-reduce benchmark in the manner of nccl-tests. `docs/bench.md` gives the method.
+//! One rank of a benchmark of collectives in the manner of nccl-tests. `docs/bench.md` gives the method.
 
+mod collective;
 mod comparison;
+mod data;
 mod method;
 mod pattern;
 mod plan;
@@ -11,9 +13,10 @@ use std::sync::Arc;
 
 use switchsum::{Algorithm, Config, Group};
 
+pub use collective::Collective;
 pub use comparison::{Comparison, comparisons};
+use data::Data;
 pub use method::{Average, Blocking, Method};
-use pattern::Pattern;
 pub use plan::{Case, Plan, Step, parse_size};
 pub use row::{Row, Settings};
 use run::{Deadline, Run};
@@ -34,8 +37,6 @@ pub fn verdicts(cases: &[Vec<Row>]) -> Vec<Comparison> {
 /// One rank's groups, one for each algorithm.
 pub struct Bench {
     groups: Vec<Group>,
-    /// For each group, whether it asked for `direct`.
-    direct: Vec<bool>,
     plan: Plan,
     method: Method,
     deadline: Arc<Deadline>,
@@ -57,39 +58,40 @@ impl Bench {
     ) -> Result<Self, Error> {
         plan.check_calls(method.agg_iters)?;
         let deadline = Arc::new(Deadline::new(method.timeout));
-        let (mut groups, mut direct) = (Vec::new(), Vec::new());
+        let mut groups = Vec::new();
         for index in 0..algorithms.len().max(1) {
             let mut config = config.clone();
             algorithms.get(index).map_or(Ok(()), |name| config.set_algorithm(name))?;
             if index > 0 {
-                config.job =
-                    format!("{}-{}", config.job, row::name(config.algorithm, config.direct));
+                config.job = format!("{}-{}", config.job, algorithms[index].to_ascii_lowercase());
             }
             if method.timeout.is_some() {
                 let (deadline, theirs) = (deadline.clone(), config.interrupt.take());
                 let hook = move || deadline.has_passed() || theirs.as_ref().is_some_and(|it| it());
                 config.interrupt = Some(Arc::new(hook));
             }
-            direct.push(config.direct);
             groups.push(Group::join(config)?);
         }
-        // The greatest size comes last, and should not fail only after all the others have run.
-        let fits = memory::check(plan.max_bytes.saturating_mul(method.agg_iters));
-        or_abort(&mut groups[0], fits.map_err(run::too_large))?;
-        Ok(Self { groups, direct, plan: plan.clone(), method, deadline })
+        let mut bench = Self { groups, plan: plan.clone(), method, deadline };
+        bench.check_room(plan.max_bytes)?;
+        Ok(bench)
+    }
+
+    /// Fails on every rank if one lacks the memory for any of `cases`. The greatest size comes last,
+    /// and should not fail only after all the others have run.
+    pub fn check_memory(&mut self, cases: &[Case]) -> Result<(), Error> {
+        let rank = self.groups[0].rank();
+        self.check_room(cases.iter().map(|case| case.memory(rank)).max().unwrap_or(0))
+    }
+
+    fn check_room(&mut self, call_bytes: usize) -> Result<(), Error> {
+        let fits = memory::check(call_bytes.saturating_mul(self.method.agg_iters));
+        or_abort(&mut self.groups[0], fits.map_err(run::too_large))
     }
 
     /// The groups, in the order of their algorithms.
     pub fn groups(&self) -> &[Group] {
         &self.groups
-    }
-
-    /// What does each group's work: `switch`, `direct` or `ring`.
-    pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.groups
-            .iter()
-            .zip(&self.direct)
-            .map(|(it, direct)| row::name(it.info().algorithm, *direct))
     }
 
     /// Fails the benchmark on every rank.
@@ -105,25 +107,26 @@ impl Bench {
         mut progress: impl FnMut(usize),
     ) -> Result<Vec<Row>, Error> {
         let (rank, world) = (self.groups[0].rank(), self.groups[0].world_size());
-        let pattern = Pattern::new(case.data_type, case.reduction.op, rank, world);
+        let data = Data::new(case, rank, world);
         let (Plan { iters, warmup_iters, .. }, method) = (&self.plan, self.method);
-        let tensors = run::tensors(case, *iters.max(warmup_iters), method.agg_iters);
-        let mut tensors = or_abort(&mut self.groups[0], tensors)?;
+        let calls = run::batch_calls(case, rank, *iters.max(warmup_iters), method.agg_iters);
+        let calls = or_abort(&mut self.groups[0], calls)?;
+        let mut tensors: Vec<_> = (0..calls).map(|_| data.buffers()).collect();
         let mut rows = Vec::new();
-        for (group, &direct) in self.groups.iter_mut().zip(&self.direct) {
+        for group in &mut self.groups {
             let mut run = Run {
                 group,
                 case,
                 method,
                 deadline: &self.deadline,
-                pattern: &pattern,
+                data: &data,
                 tensors: &mut tensors,
                 calls: 0,
                 wrong: 0,
             };
             run.time(*warmup_iters, &mut progress)?;
             let timed = run.time(*iters, &mut progress)?;
-            rows.push(run.into_row(timed, *warmup_iters, direct)?);
+            rows.push(run.into_row(timed, *warmup_iters)?);
         }
         Ok(rows)
     }

@@ -39,19 +39,28 @@ impl Pattern {
         Self { size: data_type.size(), input, result }
     }
 
-    /// Writes the input of a call. Each call starts elsewhere in the pattern, so a stale result shows.
-    pub fn fill(&self, call: usize, mut tensor: &mut [u8]) {
-        for piece in self.pieces(&self.input, call, tensor.len()) {
+    /// Writes the input, from element `start` of the pattern on.
+    pub fn fill(&self, start: usize, mut tensor: &mut [u8]) {
+        for piece in self.pieces(&self.input, start, tensor.len()) {
             let (head, tail) = tensor.split_at_mut(piece.len());
             head.copy_from_slice(piece);
             tensor = tail;
         }
     }
 
-    /// Counts the elements that differ from the result of a call.
-    pub fn wrong(&self, call: usize, mut tensor: &[u8]) -> u64 {
+    /// Counts the elements that differ from the result.
+    pub fn wrong(&self, start: usize, tensor: &[u8]) -> u64 {
+        self.differences(&self.result, start, tensor)
+    }
+
+    /// Counts the elements that differ from the input.
+    pub fn changed(&self, start: usize, tensor: &[u8]) -> u64 {
+        self.differences(&self.input, start, tensor)
+    }
+
+    fn differences(&self, period: &[u8], start: usize, mut tensor: &[u8]) -> u64 {
         let mut wrong = 0;
-        for piece in self.pieces(&self.result, call, tensor.len()) {
+        for piece in self.pieces(period, start, tensor.len()) {
             let (head, tail) = tensor.split_at(piece.len());
             if head != piece {
                 let pairs = head.chunks(self.size).zip(piece.chunks(self.size));
@@ -65,10 +74,10 @@ impl Pattern {
     fn pieces<'a>(
         &self,
         period: &'a [u8],
-        call: usize,
+        start: usize,
         mut bytes: usize,
     ) -> impl Iterator<Item = &'a [u8]> {
-        let mut start = call % PERIOD * self.size;
+        let mut start = start % PERIOD * self.size;
         std::iter::from_fn(move || {
             let piece = &period[std::mem::take(&mut start)..];
             let piece = &piece[..piece.len().min(bytes)];

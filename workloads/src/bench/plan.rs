@@ -2,6 +2,7 @@
 
 use switchsum::{DataType, Op, Reduction};
 
+use super::Collective;
 use crate::Error;
 
 /// Calls of one size, timed or not. Each call's time is kept.
@@ -37,18 +38,48 @@ pub struct Plan {
     pub warmup_iters: usize,
 }
 
-/// One tensor and one operation.
+/// One collective on one size and type of tensor.
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
+    pub(super) collective: Collective,
     pub(super) data_type: DataType,
+    /// Unused by a collective that has none, as is the root.
     pub(super) reduction: Reduction,
+    pub(super) root: usize,
+    /// Elements in a part.
     pub(super) count: usize,
+    /// One for each rank, or one in all if the collective is in place.
+    pub(super) parts: usize,
 }
 
 impl Case {
-    /// Bytes in the tensor.
+    /// Bytes in the tensor, or in the larger of the input and the output.
     pub fn bytes(&self) -> usize {
+        self.parts * self.part_bytes()
+    }
+
+    pub(super) fn part_bytes(&self) -> usize {
         self.count * self.data_type.size()
+    }
+
+    /// Bytes in a rank's input, and in its output unless the call is in place.
+    pub(super) fn lengths(&self, rank: usize) -> (usize, Option<usize>) {
+        let (whole, part) = (self.bytes(), self.part_bytes());
+        let at_root = if rank == self.root { whole } else { 0 };
+        match self.collective {
+            Collective::AllReduce | Collective::Reduce | Collective::Broadcast => (whole, None),
+            Collective::ReduceScatter => (whole, Some(part)),
+            Collective::AllGather => (part, Some(whole)),
+            Collective::AllToAll => (whole, Some(whole)),
+            Collective::Gather => (part, Some(at_root)),
+            Collective::Scatter => (at_root, Some(part)),
+        }
+    }
+
+    /// Bytes that a rank needs for one call.
+    pub(super) fn memory(&self, rank: usize) -> usize {
+        let (input, output) = self.lengths(rank);
+        input.saturating_add(output.unwrap_or(0))
     }
 }
 
@@ -64,9 +95,29 @@ impl Plan {
         Ok(())
     }
 
-    /// The cases in order, or what is wrong with the plan.
+    /// The all-reduce cases in order, or what is wrong with the plan.
     pub fn cases(&self) -> Result<Vec<Case>, Error> {
+        self.cases_of(Collective::AllReduce, None, 1)
+    }
+
+    /// The cases of any collective among `world` ranks. With no `root`, each rank is it in turn.
+    pub fn cases_of(
+        &self,
+        collective: Collective,
+        root: Option<usize>,
+        world: usize,
+    ) -> Result<Vec<Case>, Error> {
         let refuse = |problem: String| Err(Error::Request(problem));
+        let last = world.saturating_sub(1);
+        let roots = match root {
+            _ if !collective.has_root() => 0..=0,
+            None => 0..=last,
+            Some(root) if root <= last => root..=root,
+            Some(root) => return refuse(format!("-r is {root}, but the ranks are 0 to {last}")),
+        };
+        let parts = if collective.is_in_place() { 1 } else { last + 1 };
+        let reductions =
+            if collective.reduces() { self.reductions.clone() } else { vec![Op::Sum.into()] };
         let Self { min_bytes, max_bytes, .. } = *self;
         if min_bytes > max_bytes {
             return refuse(format!("-b is {min_bytes} bytes, more than the {max_bytes} of -e"));
@@ -87,12 +138,16 @@ impl Plan {
 
         let mut cases = Vec::new();
         for &data_type in &self.data_types {
-            // Sizes round down to whole elements, so several may become one.
-            let mut counts: Vec<_> = sizes.iter().map(|size| size / data_type.size()).collect();
+            // Sizes round down to whole elements in each part, so several may become one.
+            let mut counts: Vec<_> = sizes.iter().map(|it| it / data_type.size() / parts).collect();
             counts.dedup();
-            for &reduction in &self.reductions {
-                if reduction.op != Op::Avg || data_type.is_float() {
-                    cases.extend(counts.iter().map(|&count| Case { data_type, reduction, count }));
+            for &reduction in
+                reductions.iter().filter(|it| it.op != Op::Avg || data_type.is_float())
+            {
+                for root in roots.clone() {
+                    let case =
+                        |&count| Case { collective, data_type, reduction, root, count, parts };
+                    cases.extend(counts.iter().map(case));
                 }
             }
         }

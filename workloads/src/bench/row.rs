@@ -1,32 +1,42 @@
 //! What a benchmark reports.
 
 use serde::Serialize;
-use switchsum::{Algorithm, DataType};
+use switchsum::{Algorithm, DataType, Path};
 
-use super::Method;
+use super::{Collective, Method};
 
 /// The measurement of one case under one algorithm. As JSON, it is a line of `bench --json`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Row {
-    /// Bytes in the tensor.
+    /// What the calls did.
+    pub collective: Collective,
+    /// Bytes in the tensor, or in the larger of the input and the output.
     pub size: usize,
-    /// Elements in the tensor.
+    /// Elements in the tensor, or in one rank's part of it.
     pub count: usize,
     /// Their type.
     #[serde(rename = "type")]
     pub data_type: DataType,
-    /// The operation.
+    /// The operation, if the collective has one.
+    #[serde(skip)]
     pub redop: switchsum::Op,
+    /// Its name, or `none`.
+    #[serde(rename = "redop")]
+    pub redop_name: &'static str,
     /// Whether it had the extra precision.
     pub precise: bool,
-    /// What did the work: the switch or the ring.
+    /// The root, if the collective has one.
+    pub root: Option<usize>,
+    /// [`Algorithm::Switch`], or [`Algorithm::Ring`] for any path with no switch.
     pub algorithm: Algorithm,
+    /// The way that the elements took.
+    pub path: Path,
     /// Microseconds a call: the mean on the slowest rank, unless the method says otherwise.
     pub time_us: f64,
     /// Size over time, in GB/s.
     pub algbw: f64,
-    /// `algbw` times 2(n - 1)/n: the rate at which a ring's links would have to run.
+    /// `algbw` times the collective's factor: the rate that the busiest link needs with no switch.
     pub busbw: f64,
     /// Wrong elements, over all ranks and all calls, the warm-up included.
     pub wrong: u64,
@@ -60,15 +70,13 @@ pub struct Settings {
     /// How the calls were made and timed.
     #[serde(flatten)]
     pub method: Method,
-    /// Whether `direct` was asked for.
-    pub direct: bool,
     /// The slots granted.
     pub slots: usize,
     /// The lanes in a chunk.
     pub lanes: usize,
     /// Whether this rank's kernel segments and coalesces its packets.
     pub offload: bool,
-    /// Why the ring stands in for the switch, if it does.
+    /// Why the job is off the switch, unless it asked for that.
     pub fallback: Option<String>,
     /// The version of switchsum.
     pub version: &'static str,
@@ -77,25 +85,11 @@ pub struct Settings {
 }
 
 impl Row {
-    /// What did the work: `switch`, `direct` or `ring`.
-    pub fn name(&self) -> &'static str {
-        name(self.algorithm, self.settings.direct)
-    }
-
     /// Makes this the mean of `cycles` measurements, the last of which is `next`.
     pub fn average_with(&mut self, next: &Self, cycles: u64) {
         self.time_us += (next.time_us - self.time_us) / cycles as f64;
         self.algbw += (next.algbw - self.algbw) / cycles as f64;
         self.busbw += (next.busbw - self.busbw) / cycles as f64;
         self.wrong += next.wrong;
-    }
-}
-
-pub(super) fn name(algorithm: Algorithm, direct: bool) -> &'static str {
-    match algorithm {
-        Algorithm::Auto => "auto",
-        Algorithm::Switch => "switch",
-        Algorithm::Ring if direct => "direct",
-        Algorithm::Ring => "ring",
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use switchsum::{Group, Op, Operation, Reduction};
+use switchsum::{Algorithm, Group, Handle, Op, Operation, Path, Reduction, Transfer};
 
-use super::pattern::Pattern;
-use super::{Blocking, Case, Method, Row, Settings};
-use crate::together::{Buffer, gather, totals};
+use super::data::{Buffers, Data};
+use super::{Blocking, Case, Collective, Method, Row, Settings};
+use crate::together::{gather, totals};
 use crate::{Error, memory};
 
 /// Iterations run back to back, each call on a tensor of its own, while the tensors fit in this.
@@ -19,11 +19,74 @@ pub(super) fn too_large(no_room: memory::NoRoom) -> Error {
     Error::Request(format!("{no_room}; ask for a smaller size, or fewer calls"))
 }
 
-/// The tensors of a batch of at most `iters` iterations.
-pub(super) fn tensors(case: Case, iters: usize, agg_iters: usize) -> Result<Vec<Vec<u8>>, Error> {
-    let count = (BATCH_BYTES / agg_iters / case.bytes().max(1)).clamp(1, iters) * agg_iters;
-    memory::check(count.saturating_mul(case.bytes() + CALL_BYTES)).map_err(too_large)?;
-    Ok((0..count).map(|_| vec![0; case.bytes()]).collect())
+/// The calls in a batch of at most `iters` iterations, which are as many on every rank.
+pub(super) fn batch_calls(
+    case: Case,
+    rank: usize,
+    iters: usize,
+    agg_iters: usize,
+) -> Result<usize, Error> {
+    let calls = (BATCH_BYTES / agg_iters / case.bytes().max(1)).clamp(1, iters) * agg_iters;
+    let bytes = case.memory(rank).saturating_add(CALL_BYTES);
+    memory::check(calls.saturating_mul(bytes)).map_err(too_large)?;
+    Ok(calls)
+}
+
+/// A case's call, as one of the two kinds that a group takes.
+enum Request {
+    Operation(Operation),
+    Transfer(Transfer),
+}
+
+/// A call in the background.
+enum Queued {
+    Operation(Handle<Buffers>),
+    Transfer(Handle<(Buffers, Option<usize>)>),
+}
+
+impl Queued {
+    fn wait(self) -> switchsum::Result<Buffers> {
+        match self {
+            Self::Operation(handle) => handle.wait(),
+            Self::Transfer(handle) => handle.wait().map(|(buffers, _)| buffers),
+        }
+    }
+}
+
+impl Case {
+    fn request(self) -> Request {
+        let Self { reduction, root, .. } = self;
+        match self.collective {
+            Collective::AllReduce => Request::Operation(Operation::AllReduce(reduction)),
+            Collective::Reduce => Request::Operation(Operation::Reduce(reduction, root)),
+            Collective::ReduceScatter => Request::Operation(Operation::ReduceScatter(reduction)),
+            Collective::Broadcast => Request::Operation(Operation::Broadcast(root)),
+            Collective::AllGather => Request::Operation(Operation::AllGather),
+            Collective::AllToAll => {
+                Request::Transfer(Transfer::AllToAll { send_counts: None, recv_counts: None })
+            }
+            Collective::Gather => Request::Transfer(Transfer::Gather { root, counts: None }),
+            Collective::Scatter => Request::Transfer(Transfer::Scatter { root, counts: None }),
+        }
+    }
+
+    fn call(self, group: &mut Group, buffers: &mut Buffers) -> switchsum::Result<()> {
+        match self.request() {
+            Request::Operation(it) => group.call(it, self.data_type, buffers),
+            Request::Transfer(it) => group.transfer(it, self.data_type, buffers).map(drop),
+        }
+    }
+
+    fn queue(self, group: &mut Group, buffers: Buffers) -> Queued {
+        match self.request() {
+            Request::Operation(it) => {
+                Queued::Operation(group.call_async(it, self.data_type, buffers))
+            }
+            Request::Transfer(it) => {
+                Queued::Transfer(group.transfer_async(it, self.data_type, buffers))
+            }
+        }
+    }
 }
 
 /// When the wait for a call must end. The group's interrupt hook asks.
@@ -69,8 +132,8 @@ pub(super) struct Run<'a> {
     pub case: Case,
     pub method: Method,
     pub deadline: &'a Deadline,
-    pub pattern: &'a Pattern,
-    pub tensors: &'a mut [Vec<u8>],
+    pub data: &'a Data,
+    pub tensors: &'a mut [Buffers],
     pub calls: usize,
     pub wrong: u64,
 }
@@ -93,7 +156,7 @@ impl Run<'_> {
         while timed.nanoseconds.len() < calls {
             let batch = self.tensors.len().min(calls - timed.nanoseconds.len());
             for (call, tensor) in (self.calls..).zip(&mut self.tensors[..batch]) {
-                self.pattern.fill(call, tensor);
+                self.data.fill(call, tensor);
             }
 
             // Ranks may share cores. The barriers keep one's filling and checking out of another's time.
@@ -108,7 +171,7 @@ impl Run<'_> {
             self.deadline.within(|| self.group.barrier())?;
 
             for (call, tensor) in (self.calls..).zip(&self.tensors[..batch]) {
-                self.wrong += self.pattern.wrong(call, tensor);
+                self.wrong += self.data.wrong(call, tensor);
             }
             self.calls += batch;
             progress(batch);
@@ -116,9 +179,9 @@ impl Run<'_> {
         Ok(timed)
     }
 
-    /// Reduces the first `calls` tensors. A call's time runs from the end of the one before.
+    /// Makes a call on each of the first `calls` tensors. A call's time runs from the end of the one before.
     fn batch(&mut self, calls: usize, nanoseconds: &mut Vec<i64>) -> Result<(), Error> {
-        let Self { group, deadline, case: Case { data_type, reduction, .. }, method, .. } = self;
+        let Self { group, deadline, case, method, .. } = self;
         let together = match method.blocking {
             Blocking::Never => calls,
             Blocking::IterationAndBarrier => method.agg_iters,
@@ -131,19 +194,16 @@ impl Run<'_> {
         let mut start = Instant::now();
         for tensors in self.tensors[..calls].chunks_mut(together) {
             if let [tensor] = tensors {
-                deadline.within(|| group.all_reduce_bytes(tensor, *data_type, *reduction))?;
+                deadline.within(|| case.call(group, tensor))?;
                 if method.blocking == Blocking::CallAndBarrier {
                     deadline.within(|| group.barrier())?;
                 }
                 lap(&mut start);
             } else {
-                let queue = |tensor: &mut Vec<u8>| {
-                    let buffer = Buffer(std::mem::take(tensor));
-                    group.call_async(Operation::AllReduce(*reduction), *data_type, buffer)
-                };
+                let queue = |tensor: &mut Buffers| case.queue(group, std::mem::take(tensor));
                 let handles: Vec<_> = tensors.iter_mut().map(queue).collect();
                 for (tensor, handle) in tensors.iter_mut().zip(handles) {
-                    *tensor = deadline.within(|| handle.wait())?.0;
+                    *tensor = deadline.within(|| handle.wait())?;
                     lap(&mut start);
                 }
             }
@@ -155,9 +215,15 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub fn into_row(self, timed: Timed, warmup_iters: usize, direct: bool) -> Result<Row, Error> {
+    pub fn into_row(self, timed: Timed, warmup_iters: usize) -> Result<Row, Error> {
         let Self { group, case, method, .. } = self;
         let Timed { mut nanoseconds, counters } = timed;
+        let info = group.refresh_info().clone();
+        let path = match case.request() {
+            Request::Operation(_) => info.path,
+            // These go from rank to rank, whatever path the job's other calls take.
+            Request::Transfer(_) => Path::Direct,
+        };
         let sums = gather(group, nanoseconds.iter().sum::<i64>() as u64)?;
         let world_size = group.world_size();
         if let Some(rank) = method.average.rank(&sums) {
@@ -170,20 +236,24 @@ impl Run<'_> {
             totals(group, counters)?;
         let [wrong] = totals(group, [self.wrong])?;
 
-        let (calls, info) = (nanoseconds.len(), group.info());
+        let (calls, collective) = (nanoseconds.len(), case.collective);
         let mean = nanoseconds.iter().sum::<i64>().max(1) as f64 / calls as f64;
         let algbw = case.bytes() as f64 / mean;
         let Reduction { op: redop, precise, .. } = case.reduction;
         Ok(Row {
+            collective,
             size: case.bytes(),
             count: case.count,
             data_type: case.data_type,
             redop,
+            redop_name: if collective.reduces() { redop.name() } else { "none" },
             precise,
-            algorithm: info.algorithm,
+            root: collective.has_root().then_some(case.root),
+            algorithm: if path == Path::Switch { Algorithm::Switch } else { Algorithm::Ring },
+            path,
             time_us: mean / 1e3,
             algbw,
-            busbw: algbw * 2.0 * (world_size - 1) as f64 / world_size as f64,
+            busbw: algbw * collective.bus_factor(world_size),
             wrong,
             retransmits,
             probes,
@@ -196,11 +266,10 @@ impl Run<'_> {
                 iters: calls / method.agg_iters,
                 warmup_iters,
                 method,
-                direct,
                 slots: info.slots,
                 lanes: info.lanes,
                 offload: info.offload,
-                fallback: info.fallback.clone(),
+                fallback: info.fallback,
                 version: env!("CARGO_PKG_VERSION"),
                 format_version: 1,
             },
