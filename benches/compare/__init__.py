@@ -1,1 +1,1 @@
-"""switchsum, its ring, Open MPI and Gloo, interleaved on identical links."""
+"""switchsum's paths, Open MPI and Gloo, interleaved on identical links."""

@@ -1,4 +1,4 @@
-"""Runs switchsum, its ring, Open MPI and Gloo, interleaved on identical links."""
+"""Runs switchsum's paths, Open MPI and Gloo, interleaved on identical links."""
 
 import argparse
 import importlib.metadata
@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from . import contenders, footprint
-from .cases import BURST_BYTES, SERIES, Case
+from .cases import BASELINES, BURST_BYTES, CONTENDERS, SERIES, Case
 from .contenders import PEERS, Answer, BenchError, Programs
 
 ROOT = Path(__file__).resolve().parents[2]
+# Keys may be added within a version.
 FORMAT_VERSION = 1
 
 
@@ -26,7 +27,9 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def prepare(switchsum: Path | None, scratch: Path) -> tuple[Programs, dict[str, Any]]:
+def prepare(
+    switchsum: Path | None, baseline: Path | None, scratch: Path
+) -> tuple[Programs, dict[str, Any]]:
     """Builds the programs, and describes them and the machine."""
     if not (shutil.which("mpicc") and shutil.which("mpirun")):
         raise BenchError("Open MPI is missing; install openmpi-bin and libopenmpi-dev")
@@ -37,11 +40,12 @@ def prepare(switchsum: Path | None, scratch: Path) -> tuple[Programs, dict[str, 
     if switchsum is None:
         subprocess.run(["cargo", "build", "--release", "--bin", "switchsum"], cwd=ROOT, check=True)
         switchsum = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/switchsum"
-    programs = Programs(switchsum.resolve(), scratch / "mpi_rank")
+    programs = Programs(switchsum.resolve(), scratch / "mpi_rank", baseline and baseline.resolve())
     output_of("mpicc", "-O3", "-Wall", "-Werror", PEERS / "mpi_rank.c", "-o", programs.mpi_rank)
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return programs, {
         "switchsum": output_of(programs.switchsum, "--version"),
+        "baseline": programs.baseline and output_of(programs.baseline, "--version"),
         "open_mpi": output_of("mpirun", "--version").splitlines()[0],
         "torch": torch,
         "cpu": next((it.split(": ")[1] for it in lines if it.startswith("model name")), "unknown"),
@@ -51,16 +55,26 @@ def prepare(switchsum: Path | None, scratch: Path) -> tuple[Programs, dict[str, 
     }
 
 
+def entrants(case: Case, chosen: list[str], has_baseline: bool) -> list[str]:
+    """Who runs the case, in the order of their turns."""
+    names = []
+    for name in case.contenders:
+        if name in chosen:
+            names += [name, BASELINES[name]] if has_baseline and name in BASELINES else [name]
+    return names
+
+
 def measure(
-    programs: Programs, cases: list[Case], repeats: int
+    programs: Programs, cases: dict[Case, list[str]], repeats: int
 ) -> dict[Case, dict[str, list[Answer]]]:
     """Measures cases that share their links. Contenders take turns, so drift hits all alike."""
     answers: dict[Case, dict[str, list[Answer]]] = {case: {} for case in cases}
+    links = next(iter(cases)).links
     with ExitStack() as stack:
-        names = dict.fromkeys(name for case in cases for name in case.contenders)
-        running = {name: contenders.start(name, programs, cases[0].links, stack) for name in names}
-        for case in cases:
-            for name in case.contenders * case.turns(repeats):
+        everyone = dict.fromkeys(name for names in cases.values() for name in names)
+        running = {name: contenders.start(name, programs, links, stack) for name in everyone}
+        for case, names in cases.items():
+            for name in names * case.turns(repeats):
                 answer = running[name].measure(case)
                 if answer["wrong"]:
                     raise BenchError(f"{name} got {answer['wrong']} elements wrong in {case}")
@@ -69,27 +83,46 @@ def measure(
 
 
 def compare(arguments: argparse.Namespace, scratch: Path) -> None:
-    programs, machine = prepare(arguments.switchsum, scratch)
+    chosen = arguments.series or [*SERIES, "footprint"]
+    has_baseline = arguments.baseline is not None
+    cases = {
+        case: names
+        for series in chosen
+        for case in SERIES.get(series, [])
+        if (names := entrants(case, arguments.contenders, has_baseline))
+    }
+    if not cases and "footprint" not in chosen:
+        raise BenchError("none of those contenders runs in those series; choose others")
+    programs, machine = prepare(arguments.switchsum, arguments.baseline, scratch)
     # Only now, so that a missing matplotlib has been explained.
     from . import report
 
     arguments.output.mkdir(parents=True, exist_ok=True)
-    chosen = arguments.series or [*SERIES, "footprint"]
-    cases = list(dict.fromkeys(case for name in chosen for case in SERIES.get(name, [])))
     times: report.Times = {}
     results = []
-    print(report.HEADER, flush=True)
+    table: report.Table | None = None
     for links in dict.fromkeys(case.links for case in cases):
-        sharing = [case for case in cases if case.links == links]
+        sharing = {case: names for case, names in cases.items() if case.links == links}
         for case, answers in measure(programs, sharing, arguments.repeats).items():
             times[case] = {name: [it["time_us"] for it in runs] for name, runs in answers.items()}
             about = {"size": case.size, "slots": case.slots, "calls": case.calls}
-            results.append({**asdict(links), **about, "runs": answers})
-            print(report.row(case, times[case]), flush=True)
-    figures = footprint.measure(programs.switchsum) if "footprint" in chosen else {}
+            what = {"type": case.data_type, "collective": case.collective}
+            results.append({**asdict(links), **about, **what, "runs": answers})
+            previous, table = table, report.Table.of(case, has_baseline)
+            if table != previous:
+                print("\n" + table.header())
+            print(table.row(case, times[case]), flush=True)
+    figures, baseline_figures = (
+        footprint.measure(program) if program and "footprint" in chosen else {}
+        for program in (programs.switchsum, programs.baseline)
+    )
     for name, figure in figures.items():
-        print(f"{name}: {figure}")
+        print(
+            f"{name}: {figure}" + (f" (baseline {baseline_figures[name]})" if has_baseline else "")
+        )
     record = {"version": FORMAT_VERSION, "machine": machine, "footprint": figures, "cases": results}
+    if has_baseline:
+        record["baseline_footprint"] = baseline_figures
     (arguments.output / "performance.json").write_text(json.dumps(record) + "\n")
     report.plot(times, arguments.output / "performance.png")
 
@@ -100,6 +133,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="turns each; unshaped, 3 times it")
     parser.add_argument("--output", type=Path, default=ROOT / "target/compare", help="a folder")
     parser.add_argument("--switchsum", type=Path, help="a binary to use in place of building one")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="BINARY", help="another build, to run beside ours"
+    )
+    parser.add_argument(
+        "--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="default: all"
+    )
     arguments = parser.parse_args()
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")

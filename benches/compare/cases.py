@@ -5,6 +5,10 @@ from dataclasses import dataclass
 KIB = 1 << 10
 MIB = 1 << 20
 ALL = ("switch", "ring", "mpi", "gloo")
+DIRECT = ("direct", "mpi", "gloo")
+CONTENDERS = tuple(dict.fromkeys(ALL + DIRECT))
+# The names under which another build of switchsum runs beside ours.
+BASELINES = {"switch": "baseline_switch", "ring": "baseline_ring"}
 # The rack's shaper saves up this much while a link is idle.
 BURST_BYTES = 256 * KIB
 
@@ -25,12 +29,15 @@ class Links:
 
 @dataclass(frozen=True)
 class Case:
-    """One point of a plot. `slots` is the switch's pool, and None for the default."""
+    """One row of a table. `size` is the output's bytes, and `slots` the pool if not the default."""
 
     links: Links
     size: int
     slots: int | None = None
     contenders: tuple[str, ...] = ALL
+    data_type: str = "f32"
+    collective: str = "all_reduce"
+    min_warmup: int = 0
 
     @property
     def calls(self) -> int:
@@ -39,11 +46,19 @@ class Case:
 
     @property
     def warmup(self) -> int:
-        return self.calls // 10
+        return max(self.min_warmup, self.calls // 10)
 
     def turns(self, repeats: int) -> int:
         """Where no link sets the pace, times vary with whatever else the CPU does."""
         return repeats if self.links.rate else 3 * repeats
+
+
+def direct_case(collective: str, data_type: str, size: int) -> Case:
+    # Open MPI has no bf16.
+    contenders = tuple(it for it in DIRECT if (it, data_type) != ("mpi", "bf16"))
+    # The peers' connections stay open between turns and ours do not, which a short call would feel.
+    warmup = int(size < 64 * MIB)
+    return Case(Links(4, 500), size, None, contenders, data_type, collective, warmup)
 
 
 SERIES: dict[str, list[Case]] = {
@@ -55,4 +70,14 @@ SERIES: dict[str, list[Case]] = {
     "loss": [Case(Links(4, 1000, loss), 64 * MIB) for loss in (0, 0.001, 0.01)],
     "pool": [Case(Links(4, 1000), 16 * MIB, 4**power, ("switch",)) for power in range(1, 7)],
     "growth": [Case(Links(4, 1000), 640 * MIB, None, ("switch",))],
+    "direct": [
+        direct_case(collective, data_type, size * MIB)
+        for collective, data_types in (
+            ("all_reduce", ("f32", "bf16", "i8")),
+            ("all_gather", ("f32",)),
+            ("all_to_all", ("f32",)),
+        )
+        for data_type in data_types
+        for size in (8, 64)
+    ],
 }

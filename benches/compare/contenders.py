@@ -1,4 +1,4 @@
-"""The four ways to sum, each in a rack of its own with the same links."""
+"""The ways to run a collective, each in a rack of its own with the same links."""
 
 import json
 import os
@@ -8,24 +8,29 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import IO, Any, Protocol
 
-from .cases import MIB, Case, Links
+from .cases import BASELINES, MIB, Case, Links
 
 PEERS = Path(__file__).parent / "peers"
 PATIENCE_SECONDS = 300
-MPI_ALGORITHMS = (
-    "its own choice",
-    "basic linear",
-    "reduce and broadcast",
-    "recursive doubling",
-    "ring",
-    "segmented ring",
-    "Rabenseifner",
-)
+# In the order of the tuned component's numbers, without those for two ranks only.
+MPI_ALGORITHMS = {
+    "all_reduce": (
+        "its own choice",
+        "basic linear",
+        "reduce and broadcast",
+        "recursive doubling",
+        "ring",
+        "segmented ring",
+        "Rabenseifner",
+    ),
+    "all_gather": ("its own choice", "linear", "Bruck", "recursive doubling", "ring", "neighbor"),
+    "all_to_all": ("its own choice", "linear", "pairwise", "modified Bruck", "linear sync"),
+}
 
 Answer = dict[str, Any]
 
@@ -38,6 +43,7 @@ class BenchError(Exception):
 class Programs:
     switchsum: Path
     mpi_rank: Path
+    baseline: Path | None
 
 
 class Contender(Protocol):
@@ -46,10 +52,10 @@ class Contender(Protocol):
 
 
 class Switchsum:
-    """`switchsum bench`, through the emulator or round the ring on a bridge."""
+    """`switchsum bench`, through the emulator or with no switch on a bridge."""
 
-    def __init__(self, programs: Programs, algorithm: str) -> None:
-        self.program, self.algorithm = str(programs.switchsum), algorithm
+    def __init__(self, program: Path, algorithm: str) -> None:
+        self.program, self.algorithm = str(program), algorithm
 
     def measure(self, case: Case) -> Answer:
         target = "emulator" if self.algorithm == "switch" else "bridge"
@@ -58,11 +64,16 @@ class Switchsum:
             rack += ["--slots", str(case.slots), "--switch-memory", "64M"]
         bench = f"-b {case.size} -e {case.size} -n {case.calls} -w {case.warmup} --json"
         command = [self.program, "run", *rack, "--", self.program, "bench", *bench.split()]
-        command += ["--algorithm", self.algorithm]
+        command += ["--algorithm", self.algorithm, "-d", case.data_type]
+        # A baseline may be older than this flag, and than the key `path`.
+        if case.collective != "all_reduce":
+            command += ["--collective", case.collective]
         ran = subprocess.run(command, capture_output=True, text=True, check=False)
         if ran.returncode != 0:
             raise BenchError(f"{shlex.join(command)} failed:\n{ran.stderr}")
         row = json.loads(ran.stdout)
+        if (path := row.get("path", row["algorithm"])) != self.algorithm:
+            raise BenchError(f"{shlex.join(command)} took the path {path}")
         return {key: row[key] for key in ("time_us", "wrong", "retransmits", "slots", "lanes")}
 
 
@@ -101,9 +112,10 @@ class Peer:
             raise BenchError(f"{type(self).__name__} gave no answer:\n{log}")
         return line
 
-    def order(self, size: int, calls: int, warmup: int, algorithm: int = 0) -> Answer:
+    def order(self, case: Case, calls: int, warmup: int, algorithm: int = 0) -> Answer:
+        text = f"{case.collective} {case.data_type} {case.size} {calls} {warmup} {algorithm}\n"
         for pipe in self.pipes:
-            os.write(pipe, f"{size} {calls} {warmup} {algorithm}\n".encode())
+            os.write(pipe, text.encode())
         while not (line := self.read(self.answers)).startswith(b"{"):
             pass
         answer: Answer = json.loads(line)
@@ -116,10 +128,10 @@ class Gloo(Peer):
         rank = [sys.executable, str(PEERS / "gloo_rank.py"), str(self.directory)]
         _, self.answers = self.start(self.run + rank)
         # It opens the connections and their windows, and shows that all ranks are up.
-        self.order(MIB, 1, 0)
+        self.order(Case(links, MIB), 1, 0)
 
     def measure(self, case: Case) -> Answer:
-        return self.order(case.size, case.calls, case.warmup)
+        return self.order(case, case.calls, case.warmup)
 
 
 class OpenMpi(Peer):
@@ -146,28 +158,32 @@ class OpenMpi(Peer):
         command += ["--host", ",".join(f"rank{rank}" for rank in range(links.ranks))]
         command += [word for setting in settings.items() for word in ("--mca", *setting)]
         _, self.answers = self.start([*command, str(programs.mpi_rank), str(self.directory)])
-        self.order(MIB, 1, 0)
-        self.best: dict[int, int] = {}
+        self.order(Case(links, MIB), 1, 0)
+        self.best: dict[Case, int] = {}
 
     def best_algorithm(self, case: Case) -> int:
         """Tries them at the case's size, or at one that is already bound by the links."""
         is_slow = case.links.loss > 0 or (case.links.rate or 1000) < 1000
         size = min(case.size, (4 if is_slow else 16) * MIB)
-        if size not in self.best:
-            # The first three put a multiple of the tensor on some link.
-            candidates = (0, 4, 5, 6) if size > MIB else range(len(MPI_ALGORITHMS))
+        trial = replace(case, size=size, min_warmup=0)
+        if trial not in self.best:
+            candidates = list(range(len(MPI_ALGORITHMS[case.collective])))
+            if case.collective == "all_reduce" and size > MIB:
+                # These put a multiple of the tensor on some link.
+                del candidates[1:4]
             calls = max(1, case.calls // 4)
-            trials: dict[int, list[float]] = {it: [] for it in candidates}
+            times: dict[int, list[float]] = {it: [] for it in candidates}
             # One short trial would pick by luck.
-            for algorithm in [*candidates] * (1 if size > MIB else 5):
-                trials[algorithm].append(self.order(size, calls, calls // 10, algorithm)["time_us"])
-            self.best[size] = min(trials, key=lambda it: median(trials[it]))
-        return self.best[size]
+            for algorithm in candidates * (1 if size > MIB else 5):
+                times[algorithm].append(self.order(trial, calls, calls // 10, algorithm)["time_us"])
+            # Its own choice comes first, and so wins a tie.
+            self.best[trial] = min(times, key=lambda it: median(times[it]))
+        return self.best[trial]
 
     def measure(self, case: Case) -> Answer:
         algorithm = self.best_algorithm(case)
-        answer = self.order(case.size, case.calls, case.warmup, algorithm)
-        return {**answer, "algorithm": MPI_ALGORITHMS[algorithm]}
+        answer = self.order(case, case.calls, case.warmup, algorithm)
+        return {**answer, "algorithm": MPI_ALGORITHMS[case.collective][algorithm]}
 
 
 def start(name: str, programs: Programs, links: Links, stack: ExitStack) -> Contender:
@@ -175,4 +191,7 @@ def start(name: str, programs: Programs, links: Links, stack: ExitStack) -> Cont
         return OpenMpi(programs, links, stack)
     if name == "gloo":
         return Gloo(programs, links, stack)
-    return Switchsum(programs, name)
+    for algorithm, baseline in BASELINES.items():
+        if name == baseline and programs.baseline:
+            return Switchsum(programs.baseline, algorithm)
+    return Switchsum(programs.switchsum, name)

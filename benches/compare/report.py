@@ -8,11 +8,19 @@ from statistics import median
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .cases import ALL, KIB, MIB, SERIES, Case
+from .cases import ALL, BASELINES, DIRECT, KIB, MIB, SERIES, Case
 
 Times = dict[Case, dict[str, list[float]]]
 
-LABELS = {"switch": "switchsum", "ring": "our ring", "mpi": "Open MPI", "gloo": "Gloo"}
+LABELS = {
+    "switch": "switchsum",
+    "ring": "our ring",
+    "direct": "direct",
+    "mpi": "Open MPI",
+    "gloo": "Gloo",
+    "baseline_switch": "baseline",
+    "baseline_ring": "baseline's ring",
+}
 STYLES = {"switch": "o-", "ring": "s--", "mpi": "^:", "gloo": "v-."}
 
 
@@ -36,26 +44,56 @@ def time_text(times: list[float]) -> str:
     return f"{value} ±{50 * (max(times) - min(times)) / middle:.0f}%"
 
 
-def row(case: Case, times: dict[str, list[float]]) -> str:
-    links = case.links
-    words = [size_text(case.size), f"{links.ranks} ranks", rate_text(links.rate)]
-    words += [f"{links.loss:.1%} loss"] if links.loss else []
-    words += [f"{case.slots} slots"] if case.slots else []
-    ours = median(times["switch"])
-    goodput = f"{gbit(case, ours):.3f}"
-    if links.rate:
-        goodput += f" ({gbit(case, ours) * 1000 / links.rate:.1%})"
-    peers = [median(times[name]) for name in ("mpi", "gloo") if name in times]
-    cells = [", ".join(words), *(time_text(times[it]) if it in times else "" for it in ALL)]
-    cells += [goodput, f"{min(peers) / ours:.2f}x" if peers else ""]
+def speedup_text(times: dict[str, list[float]], ours: str, *others: str) -> str:
+    """How many times as fast as the fastest of `others` we are, if both sides ran."""
+    theirs = [median(times[name]) for name in others if name in times]
+    return f"{min(theirs) / median(times[ours]):.2f}x" if theirs and ours in times else ""
+
+
+def table_line(cells: list[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-HEADER = (
-    f"| Case | {' | '.join(LABELS.values())} | switchsum, Gbit/s | Against the faster peer |\n"
-    + "|---" * 7
-    + "|"
-)
+@dataclass(frozen=True)
+class Table:
+    """A Markdown table that sets the first of `contenders` against the peers."""
+
+    contenders: tuple[str, ...]
+    # Pairs of our name and the baseline's.
+    baselines: tuple[tuple[str, str], ...] = ()
+
+    @staticmethod
+    def of(case: Case, has_baseline: bool) -> "Table":
+        if "direct" in case.contenders:
+            return Table(DIRECT)
+        return Table(ALL, tuple(BASELINES.items()) if has_baseline else ())
+
+    def header(self) -> str:
+        cells = ["Case", *(LABELS[name] for name in self.contenders)]
+        cells += [f"{LABELS[self.contenders[0]]}, Gbit/s", "Against the faster peer"]
+        for _, baseline in self.baselines:
+            cells += [LABELS[baseline], f"Against the {LABELS[baseline]}"]
+        return table_line(cells) + "\n" + "|---" * len(cells) + "|"
+
+    def row(self, case: Case, times: dict[str, list[float]]) -> str:
+        links, ours = case.links, self.contenders[0]
+        words = [f"{case.data_type} {case.collective}"] if ours == "direct" else []
+        words += [size_text(case.size), f"{links.ranks} ranks", rate_text(links.rate)]
+        words += [f"{links.loss:.1%} loss"] if links.loss else []
+        words += [f"{case.slots} slots"] if case.slots else []
+        goodput = ""
+        if ours in times:
+            rate = gbit(case, median(times[ours]))
+            goodput = f"{rate:.3f}"
+            # Only through the switch does a link carry the tensor exactly once.
+            if links.rate and ours == "switch":
+                goodput += f" ({rate * 1000 / links.rate:.1%})"
+        texts = {name: time_text(runs) for name, runs in times.items()}
+        cells = [", ".join(words), *(texts.get(name, "") for name in self.contenders)]
+        cells += [goodput, speedup_text(times, ours, "mpi", "gloo")]
+        for name, baseline in self.baselines:
+            cells += [texts.get(baseline, ""), speedup_text(times, name, baseline)]
+        return table_line(cells)
 
 
 @dataclass(frozen=True)
@@ -78,7 +116,7 @@ PANELS = [
 
 def draw(axes: Axes, panel: Panel, measured: Times) -> None:
     cases = [case for case in SERIES[panel.series] if case in measured]
-    for name in cases[0].contenders if cases else ():
+    for name in [it for it in ALL if cases and it in measured[cases[0]]]:
         values = [
             [time if panel.shows_time else gbit(case, time) for time in measured[case][name]]
             for case in cases
