@@ -20,9 +20,9 @@ impl Handle {
         Self { running: RwLock::new(Some(handle)), outcome: OnceLock::new() }
     }
 
-    fn has_ended(&self, patience: Duration) -> bool {
+    fn has_ended(&self, timeout: Duration) -> bool {
         let running = self.running.read().unwrap_or_else(PoisonError::into_inner);
-        running.as_ref().is_none_or(|it| it.is_finished() || it.wait_for(patience))
+        running.as_ref().is_none_or(|it| it.is_finished() || it.wait_for(timeout))
     }
 }
 
@@ -30,9 +30,9 @@ impl Handle {
 impl Handle {
     /// Waits for at most `seconds`, and says whether the call has ended.
     fn wait_for(&self, py: Python<'_>, seconds: f64) -> bool {
-        let patience = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        let timeout = Duration::try_from_secs_f64(seconds).unwrap_or_default();
         self.has_ended(Duration::ZERO)
-            || (!patience.is_zero() && py.detach(|| self.has_ended(patience)))
+            || (!timeout.is_zero() && py.detach(|| self.has_ended(timeout)))
     }
 
     /// Raises the error of a call that has ended, if it has one.

@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "switchsum"]
 #: Seconds after which a test is taken to hang.
-PATIENCE = 120
+DEADLINE = 120
 
 
 def free_port():
@@ -67,7 +67,7 @@ def in_processes(size, work, *arguments, **variables):
 
 
 def _outcome(process, reader):
-    if not reader.poll(PATIENCE):
+    if not reader.poll(DEADLINE):
         return False, "it hangs"
     try:
         return reader.recv()
@@ -91,4 +91,4 @@ def python(script, **variables):
 def run(*arguments, **options):
     """Runs the `switchsum` command to its end."""
     command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, **options)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import switchsum
-from support import PATIENCE, free_port, on_each
+from support import DEADLINE, free_port, on_each
 
 TYPES = ["f2", "f4", "f8", ml_dtypes.bfloat16, "i1", "u1", "i2", "i4", "i8", "?"]
 
@@ -174,10 +174,10 @@ def test_a_copied_result_is_in_place_once_a_later_call_has_ended(join, is_async)
     def work(group):
         # A callback that blocks keeps the group's own thread from making the copy.
         release = threading.Event()
-        group.barrier_async().add_done_callback(lambda _: release.wait(PATIENCE))
+        group.barrier_async().add_done_callback(lambda _: release.wait(DEADLINE))
         array = np.ones((30, 30), "f4", order="F")
         group.all_reduce_async(array)
-        group.barrier_async().wait(timedelta(seconds=PATIENCE)) if is_async else group.barrier()
+        group.barrier_async().wait(timedelta(seconds=DEADLINE)) if is_async else group.barrier()
         seen = array.copy()
         release.set()
         assert (seen == 2).all()

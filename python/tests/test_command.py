@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import switchsum
-from support import COMMAND, PATIENCE, ROOT, run
+from support import COMMAND, DEADLINE, ROOT, run
 
 
 def test_version_is_the_packages():
@@ -38,7 +38,7 @@ def test_ctrl_c_stops_the_command(arguments):
         try:
             process.stdout.readline()
             process.send_signal(signal.SIGINT)
-            assert b"Traceback" not in process.communicate(timeout=PATIENCE)[1]
+            assert b"Traceback" not in process.communicate(timeout=DEADLINE)[1]
             assert process.returncode in (-signal.SIGINT, 128 + signal.SIGINT)
         finally:
             process.kill()

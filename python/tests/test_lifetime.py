@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import switchsum
-from support import PATIENCE, on_each, python
+from support import DEADLINE, on_each, python
 
 PRELUDE = "import os, signal, sys, threading, time, numpy as np, switchsum\n"
 
@@ -95,7 +95,7 @@ def test_abort_ends_a_call_in_another_thread(join):
         time.sleep(0.1)
         assert first.stats.calls == 0
         first.abort("enough")
-        assert isinstance(blocked.exception(PATIENCE), switchsum.Error)
+        assert isinstance(blocked.exception(DEADLINE), switchsum.Error)
     with pytest.raises(switchsum.Error, match="rank 0 gave up"):
         second.all_reduce(np.ones(1))
 
@@ -114,7 +114,7 @@ def test_an_uncaught_exception_reaches_the_others(pair):
     group, other = pair("1 / 0")
     with pytest.raises(switchsum.Error, match="rank 1 gave up: ZeroDivisionError"):
         group.barrier()
-    assert other.wait(PATIENCE) == 1
+    assert other.wait(DEADLINE) == 1
 
 
 def test_a_killed_rank_is_named(pair):
@@ -130,7 +130,7 @@ def test_ctrl_c_ends_a_blocked_call(pair, call):
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()\n{call}"
     )
-    assert "KeyboardInterrupt" in other.communicate(timeout=PATIENCE)[1]
+    assert "KeyboardInterrupt" in other.communicate(timeout=DEADLINE)[1]
     with pytest.raises(switchsum.Error, match=r"rank 1 gave up.*nterrupt"):
         group.all_reduce(np.ones(1))
 
@@ -150,7 +150,7 @@ def test_exit_finishes_calls_in_the_background(pair):
     group, other = pair("group.all_reduce_async(np.ones(2_000_000)[::2]); print(flush=True)")
     other.stdout.readline()
     assert (group.all_reduce(np.ones(1_000_000)) == 2).all()
-    assert (other.communicate(timeout=PATIENCE)[1], other.returncode) == ("", 0)
+    assert (other.communicate(timeout=DEADLINE)[1], other.returncode) == ("", 0)
 
 
 def test_exit_does_not_wait_for_a_blocked_daemon_thread(pair):
@@ -172,7 +172,7 @@ def test_a_fork_can_neither_use_the_group_nor_break_it(pair):
     )
     group.barrier()
     assert group.all_reduce(np.array(1)) == 3
-    assert "this is a fork" in other.communicate(timeout=PATIENCE)[0]
+    assert "this is a fork" in other.communicate(timeout=DEADLINE)[0]
 
 
 def test_a_fork_does_not_hide_its_parents_death(pair):

@@ -53,26 +53,26 @@ def train(model, batches):
     return weights(model)
 
 
-def wrapped(rank, road="backend", **options):
+def wrapped(rank, path="backend", **options):
     if not dist.is_initialized():
-        dist.init_process_group("switchsum" if road == "backend" else "gloo")
+        dist.init_process_group("switchsum" if path == "backend" else "gloo")
     model = DistributedDataParallel(network(rank), **{"bucket_cap_mb": 0.1, **options})
-    if road == "hook":
+    if path == "hook":
         model.register_comm_hook(switchsum.Group.from_env(), switchsum.torch.allreduce_hook)
-    if road == "hook on a process group":
+    if path == "hook on a process group":
         group = dist.new_group(backend="switchsum")
         model.register_comm_hook(group, switchsum.torch.allreduce_hook)
     return model
 
 
-def trains(rank, road):
-    model = wrapped(rank, road, find_unused_parameters=road == "backend")
+def trains(rank, path):
+    model = wrapped(rank, path, find_unused_parameters=path == "backend")
     return train(model, [batch(step, rank) for step in range(4)])
 
 
-@pytest.mark.parametrize("road", ["backend", "hook", "hook on a process group"])
-def test_ddp_learns_what_one_process_learns_from_all_the_data(ranks, road):
-    first, *others = ranks(3, trains, road)
+@pytest.mark.parametrize("path", ["backend", "hook", "hook on a process group"])
+def test_ddp_learns_what_one_process_learns_from_all_the_data(ranks, path):
+    first, *others = ranks(3, trains, path)
     whole = [torch.cat([batch(step, rank) for rank in range(3)]) for step in range(4)]
     np.testing.assert_allclose(first, train(network(0), whole), rtol=0, atol=1e-6)
     assert all(it.tobytes() == first.tobytes() for it in others)
@@ -133,8 +133,8 @@ def test_an_inf_on_one_rank_skips_the_step_on_all(ranks):
     assert ranks(3, overflows) == [[(True, 8.0), (False, 4.0), (True, 4.0)]] * 3
 
 
-def loses_a_rank(rank, road, layer):
-    model = wrapped(rank, road)
+def loses_a_rank(rank, path, layer):
+    model = wrapped(rank, path)
     train(model, [batch(step, rank) for step in range(3)])
     loss = model(batch(3, rank)).sum()
     dist.barrier()
@@ -151,9 +151,9 @@ def loses_a_rank(rank, road, layer):
     return str(caught.value)
 
 
-@pytest.mark.parametrize(("road", "layer"), [("backend", 3), ("backend", 0), ("hook", 0)])
-def test_a_killed_rank_is_named_from_inside_backward(ranks, road, layer):
-    first, killed, last = ranks(3, loses_a_rank, road, layer)
+@pytest.mark.parametrize(("path", "layer"), [("backend", 3), ("backend", 0), ("hook", 0)])
+def test_a_killed_rank_is_named_from_inside_backward(ranks, path, layer):
+    first, killed, last = ranks(3, loses_a_rank, path, layer)
     assert killed == -signal.SIGKILL
     assert "rank 1" in first
     assert "rank 1" in last

@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 import numpy as np
 from pyspark import RDD
 
+from ._assignment import TaskError, assign, assign_on_one_host
 from ._attempt import Attempt, Cluster, Ended, Lost, positive
-from ._fold import PIECE_BYTES, Done, Fold, Merge, Order, Piece, Ready, Reduced, Verdict, hand_over
-from ._line import Closed, Line
-from ._seats import Trouble, seat, seat_on_one_host
+from ._channel import Channel, Closed
+from ._fold import PIECE_BYTES, Done, Fold, Merge, Order, Piece, Ready, Receipt, Reduced, hand_over
 from ._values import (
     Blank,
     Partial,
@@ -37,7 +37,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 #: How long ready tasks hold their task slots while others have none.
-PATIENCE_SECONDS = 2.0
+WAVE_DELAY_SECONDS = 2.0
 
 
 def split_aggregate(
@@ -100,9 +100,9 @@ def split_aggregate(
 class _Wave:
     """Tasks that reduce together, and the total as it arrives."""
 
-    def __init__(self, members: dict[Line, Ready], op: Any) -> None:
+    def __init__(self, members: dict[Channel, Ready], op: Any) -> None:
         self.members = members
-        self.busy = {line for line, ready in members.items() if ready.outline}
+        self.busy = {channel for channel, ready in members.items() if ready.outline}
         outlines = [ready.outline for ready in members.values() if ready.outline]
         self.total: Partial | None = None
         self.pieces: list[Piece] = []
@@ -118,20 +118,22 @@ class _Wave:
             self.busy.clear()
 
     def give_orders(self, settings: dict[str, str], name: str, precise: bool) -> None:
-        hosts: dict[str, list[Line]] = {}
-        for line, ready in self.members.items():
-            if line in self.busy:
-                hosts.setdefault(ready.offer.host, []).append(line)
+        hosts: dict[str, list[Channel]] = {}
+        for channel, ready in self.members.items():
+            if channel in self.busy:
+                hosts.setdefault(ready.offer.host, []).append(channel)
         # A host's link then carries one copy, however many cores it has. One host has no link.
         teams = list(hosts.values())
         if len(teams) == 1:
-            teams = [[line] for line in teams[0]]
-        leaders = seat([self.members[team[0]].offer for team in teams], settings, name)
+            teams = [[channel] for channel in teams[0]]
+        leaders = assign([self.members[team[0]].offer for team in teams], settings, name)
         for team, leader in zip(teams, leaders, strict=True):
-            seats = seat_on_one_host([self.members[line].offer for line in team], name)
-            for line, own in zip(team, seats, strict=True):
+            assignments = assign_on_one_host(
+                [self.members[channel].offer for channel in team], name
+            )
+            for channel, own in zip(team, assignments, strict=True):
                 on_host, across = own if len(team) > 1 else None, leader if own.rank == 0 else None
-                line.send(Order(on_host, across, self.pieces, precise))
+                channel.send(Order(on_host, across, self.pieces, precise))
 
     def store(self, reduced: Reduced) -> None:
         assert self.total is not None
@@ -151,18 +153,18 @@ class _Tally:
         self.empty_partitions = 0
         self._attempt, self._op, self._precise = attempt, op, precise
         self._uncounted = set(range(tasks))
-        self._waiting: dict[Line, Ready] = {}
-        self._served: set[Line] = set()
+        self._waiting: dict[Channel, Ready] = {}
+        self._served: set[Channel] = set()
         self._last_arrival = 0.0
         self._wave: _Wave | None = None
         self._waves = self._failures = 0
 
     def run(self) -> None:
         while True:
-            line, message = self._attempt.hear(PATIENCE_SECONDS / 4)
+            channel, message = self._attempt.receive(WAVE_DELAY_SECONDS / 4)
             if isinstance(message, Ended):
                 return self._end(message)
-            self._handle(line, message)
+            self._handle(channel, message)
             if self._wave is None:
                 self._start_wave_if_due()
             if self._wave and not self._wave.busy:
@@ -176,39 +178,39 @@ class _Tally:
             raise Lost("an executor or its Python worker died") from ended.error
         raise ended.error
 
-    def _handle(self, line: Line, message: object) -> None:
+    def _handle(self, channel: Channel, message: object) -> None:
         # Whatever a task still sends for a wave that failed falls through: it is in no wave.
-        wave = self._wave if self._wave and line in self._wave.busy else None
+        wave = self._wave if self._wave and channel in self._wave.busy else None
         match message:
             case Ready():
-                self._waiting[line] = message
-                self._served.add(line)
+                self._waiting[channel] = message
+                self._served.add(channel)
                 self._last_arrival = time.monotonic()
             case Reduced() if wave:
                 wave.store(message)
             case Done() if wave:
-                wave.busy.remove(line)
-            case Trouble(may_pass=False) if wave or line not in self._served:
+                wave.busy.remove(channel)
+            case TaskError(retryable=False) if wave or channel not in self._served:
                 raise message.exception()
-            case Trouble() if wave:
+            case TaskError() if wave:
                 self._fail(wave, message.exception())
             case Closed() if wave:
                 self._fail(wave, None)
             case Closed():
-                self._waiting.pop(line, None)
+                self._waiting.pop(channel, None)
 
     def _start_wave_if_due(self) -> None:
         # A retried or speculative task may repeat one that is counted, or that also waits.
-        chosen: dict[int, Line] = {}
-        for line, ready in list(self._waiting.items()):
+        chosen: dict[int, Channel] = {}
+        for channel, ready in list(self._waiting.items()):
             if ready.offer.index in self._uncounted:
-                chosen.setdefault(ready.offer.index, line)
+                chosen.setdefault(ready.offer.index, channel)
             else:
-                del self._waiting[line]
-                line.send(Verdict(counted=True))
+                del self._waiting[channel]
+                channel.send(Receipt(counted=True))
         if not chosen or (len(chosen) < len(self._uncounted) and not self._blocks_others()):
             return
-        members = {line: self._waiting.pop(line) for _, line in sorted(chosen.items())}
+        members = {channel: self._waiting.pop(channel) for _, channel in sorted(chosen.items())}
         self._wave = _Wave(members, self._op)
         self._waves += 1
         if self._wave.busy:
@@ -217,22 +219,22 @@ class _Tally:
 
     def _blocks_others(self) -> bool:
         """Whether some task has no task slot, and may get none until those that wait have gone."""
-        if time.monotonic() - self._last_arrival < PATIENCE_SECONDS:
+        if time.monotonic() - self._last_arrival < WAVE_DELAY_SECONDS:
             return False
         stage_id = next(iter(self._waiting.values())).offer.stage
         stage = self._attempt.cluster.context.statusTracker().getStageInfo(stage_id)
         if stage is None or stage.numActiveTasks < len(self._uncounted):
             return True
         # Spark's count is only advice: it lags, and it includes speculative copies.
-        return time.monotonic() - self._last_arrival > 15 * PATIENCE_SECONDS
+        return time.monotonic() - self._last_arrival > 15 * WAVE_DELAY_SECONDS
 
     def _count(self, wave: _Wave) -> None:
         if wave.total:
             self.total = self.total.merge(wave.total, self._op) if self.total else wave.total
-        for line, ready in wave.members.items():
+        for channel, ready in wave.members.items():
             self._uncounted.remove(ready.offer.index)
             self.empty_partitions += ready.empty_partitions
-            line.send(Verdict(counted=True))
+            channel.send(Receipt(counted=True))
         self._wave = None
 
     def _fail(self, wave: _Wave, error: Exception | None) -> None:
@@ -240,6 +242,6 @@ class _Tally:
         self._failures += 1
         if error and self._failures >= self._attempt.cluster.attempts:
             raise error
-        for line in wave.members:
-            line.send(Verdict(counted=False))
+        for channel in wave.members:
+            channel.send(Receipt(counted=False))
         self._wave = None

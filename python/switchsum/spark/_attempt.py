@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from pyspark import InheritableThread, SparkContext
 
 from .._error import Error
-from ._line import Line, Listener
-from ._seats import SETTINGS, OnRing, number, variables
+from ._assignment import SETTINGS, OnRing, number, variables
+from ._channel import Channel, Listener
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ class Attempt:
         #: Stage numbers repeat between the applications that share a switch.
         self.name = secrets.token_hex(6)
         self._tag = f"switchsum-{self.name}"
-        self._inbox: queue.SimpleQueue[tuple[Line | None, object]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[tuple[Channel | None, object]] = queue.SimpleQueue()
         self._thread: InheritableThread | None = None
         self._has_ended = False
         host = cluster.get("spark.driver.host", "127.0.0.1")
@@ -96,7 +96,7 @@ class Attempt:
         if not 0 <= port < 2**16:
             raise Error(f"spark.switchsum.port is {port}, and must be from 0 to 65535", "settings")
         bind = cluster.get("spark.driver.bindAddress", host)
-        self._listener = Listener(bind, host, port, lambda *heard: self._inbox.put(heard))
+        self._listener = Listener(bind, host, port, lambda *message: self._inbox.put(message))
         self.address = self._listener.address
 
     def start(self, action: Callable[[], object]) -> None:
@@ -113,17 +113,17 @@ class Attempt:
         self._thread = InheritableThread(run, daemon=True)
         self._thread.start()
 
-    def hear(self, seconds: float) -> tuple[Any, object]:
-        """The next message and its line, or `None` for both after `seconds`."""
+    def receive(self, seconds: float) -> tuple[Any, object]:
+        """The next message and its channel, or `None` for both after `seconds`."""
         try:
-            line, message = self._inbox.get(timeout=seconds)
+            channel, message = self._inbox.get(timeout=seconds)
         except queue.Empty:
             return None, None
         if isinstance(message, Exception):
             raise message
         if isinstance(message, OnRing):
             message.warn()
-        return line, message
+        return channel, message
 
     def close(self) -> None:
         if self._thread is not None and not self._has_ended:

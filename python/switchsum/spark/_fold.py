@@ -17,8 +17,8 @@ from pyspark import SparkFiles, cloudpickle
 
 from .._error import Error
 from .._handle import Handle
-from ._line import Address, Closed, Line
-from ._seats import Dismissed, Offer, Seat, Trouble
+from ._assignment import Assignment, Cancelled, Offer, TaskError
+from ._channel import Address, Channel, Closed
 from ._values import Partial, Path, at, leaves, outline, to_wire
 
 #: A whole number of blocks for every type, so that pieces round as the whole array would.
@@ -52,8 +52,8 @@ class Piece:
 class Order:
     """Tells a task to reduce: first with the others on its host, and then for all of them."""
 
-    on_host: Seat | None
-    across: Seat | None
+    on_host: Assignment | None
+    across: Assignment | None
     pieces: list[Piece]
     precise: bool
 
@@ -71,7 +71,7 @@ class Done:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Receipt:
     """Whether the driver has counted this task's aggregate. If not, the task offers it again."""
 
     counted: bool
@@ -79,14 +79,14 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Fold:
-    """Turns a partition into its aggregate, `None` if it is empty, or the `Trouble` with it."""
+    """Turns a partition into its aggregate, `None` if it is empty, or the `TaskError` with it."""
 
     zero: bytes
     seq_op: Callable[[Any, Any], Any]
     split: Callable[[Any], Any] | None
     op: Any
 
-    def __call__(self, index: int, rows: Iterable[Any]) -> Iterator[Partial | Trouble | None]:
+    def __call__(self, index: int, rows: Iterable[Any]) -> Iterator[Partial | TaskError | None]:
         rest, seq_op = iter(rows), self.seq_op
         for first in rest:
             value = seq_op(pickle.loads(self.zero), first)
@@ -96,14 +96,14 @@ class Fold:
             try:
                 outline(value, self.op)
             except Error as error:
-                yield Trouble.of(error)
+                yield TaskError.of(error)
             else:
                 yield Partial(value, index)
             return
         yield None
 
 
-def hand_over(folded: Partial | Trouble | None) -> object:
+def hand_over(folded: Partial | TaskError | None) -> object:
     """Passes a large aggregate by file to the Python worker that merges, in the same task.
 
     That takes two copies, where the way through the JVM takes about eight.
@@ -120,7 +120,7 @@ def hand_over(folded: Partial | Trouble | None) -> object:
     return path, bytes(SPARK_BUFFER_BYTES)
 
 
-def _take_over(item: Any) -> Partial | Trouble | None:
+def _take_over(item: Any) -> Partial | TaskError | None:
     if isinstance(item, tuple):
         with open(item[0], "rb") as file:
             os.unlink(item[0])
@@ -137,62 +137,62 @@ class Merge:
 
     def __call__(self, items: Iterable[object]) -> list[None]:
         merged: Partial | None = None
-        trouble: Trouble | None = None
+        failure: TaskError | None = None
         empty = 0
         for folded in map(_take_over, items):
             if folded is None:
                 empty += 1
-            elif isinstance(folded, Trouble):
-                trouble = folded
+            elif isinstance(folded, TaskError):
+                failure = folded
             else:
                 try:
                     merged = merged.merge(folded, self.op) if merged else folded
                 except Error as error:
-                    trouble = Trouble.of(error)
-            if trouble:
+                    failure = TaskError.of(error)
+            if failure:
                 break
-        with Line.call(self.address) as line:
-            if trouble:
-                line.send(trouble)
-                line.receive()
-                raise trouble.exception()
-            self._serve(line, merged, empty)
+        with Channel.connect(self.address) as channel:
+            if failure:
+                channel.send(failure)
+                channel.receive()
+                raise failure.exception()
+            self._serve(channel, merged, empty)
         return []
 
-    def _serve(self, line: Line, merged: Partial | None, empty: int) -> None:
+    def _serve(self, channel: Channel, merged: Partial | None, empty: int) -> None:
         sketch = merged and Partial(outline(merged.value, self.op), merged.partition)
         while True:
-            line.send(Ready(Offer.make(line), sketch, empty))
-            heard = line.receive()
-            if isinstance(heard, Order):
+            channel.send(Ready(Offer.make(channel), sketch, empty))
+            message = channel.receive()
+            if isinstance(message, Order):
                 assert merged is not None
                 try:
-                    _reduce(line, heard, merged.value)
-                    line.send(Done())
-                except (Error, Dismissed) as error:
-                    line.send(Trouble.of(error))
-                heard = line.receive()
-            if isinstance(heard, Closed):
-                raise Dismissed("the driver has given up this aggregation")
-            if heard.counted:
+                    _reduce(channel, message, merged.value)
+                    channel.send(Done())
+                except (Error, Cancelled) as error:
+                    channel.send(TaskError.of(error))
+                message = channel.receive()
+            if isinstance(message, Closed):
+                raise Cancelled("the driver has given up this aggregation")
+            if message.counted:
                 return
 
 
-def _reduce(line: Line, order: Order, value: Any) -> None:
+def _reduce(channel: Channel, order: Order, value: Any) -> None:
     """Ranks take turns as the root, so the driver's one copy arrives while the rest is reduced."""
-    flying: deque[tuple[int, NDArray[Any], Handle[Any]]] = deque()
+    in_flight: deque[tuple[int, NDArray[Any], Handle[Any]]] = deque()
     path, flat = None, np.empty(0)
     with ExitStack() as stack:
-        on_host = order.on_host and stack.enter_context(order.on_host.join(line))
-        across = order.across and stack.enter_context(order.across.join(line))
+        on_host = order.on_host and stack.enter_context(order.on_host.join(channel))
+        across = order.across and stack.enter_context(order.across.join(channel))
 
-        def land(keep: int) -> None:
-            while across and len(flying) > keep:
-                index, values, handle = flying.popleft()
+        def collect(keep: int) -> None:
+            while across and len(in_flight) > keep:
+                index, values, handle = in_flight.popleft()
                 handle.wait()
                 if index % across.world_size == across.rank:
                     to_wire(values, order.pieces[index].op)
-                    line.send(Reduced(index, values))
+                    channel.send(Reduced(index, values))
 
         for index, piece in enumerate(order.pieces):
             if piece.path != path:
@@ -206,6 +206,6 @@ def _reduce(line: Line, order: Order, value: Any) -> None:
             if across:
                 root = index % across.world_size
                 handle = across.reduce_async(wire, piece.op, root, precise=precise)
-                flying.append((index, values, handle))
-                land(PIECES_IN_FLIGHT - 1)
-        land(0)
+                in_flight.append((index, values, handle))
+                collect(PIECES_IN_FLIGHT - 1)
+        collect(0)

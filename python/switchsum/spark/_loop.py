@@ -13,9 +13,9 @@ from pyspark import RDD, BarrierTaskContext
 
 from .._error import Error
 from .._group import Group
+from ._assignment import Assignment, Cancelled, Offer, TaskError, assign
 from ._attempt import Attempt, Cluster, Ended, Lost, positive
-from ._line import Address, Closed, Line, dumps
-from ._seats import Dismissed, Offer, Seat, Trouble, seat
+from ._channel import Address, Channel, Closed, dumps
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -88,20 +88,20 @@ class _Task:
     function: Function
 
     def __call__(self, rows: Iterable[Any]) -> list[tuple[int, bytes]]:
-        with Line.call(self.address) as line:
+        with Channel.connect(self.address) as channel:
             try:
-                line.send((Offer.make(line), len(BarrierTaskContext.get().getTaskInfos())))
-                given = line.receive()
-                if not isinstance(given, Seat):
-                    raise Dismissed
-                with given.join(line) as group:
+                channel.send((Offer.make(channel), len(BarrierTaskContext.get().getTaskInfos())))
+                given = channel.receive()
+                if not isinstance(given, Assignment):
+                    raise Cancelled
+                with given.join(channel) as group:
                     result = dumps(self.function(group, iter(rows)))
             except Exception as error:
-                line.send(Trouble.of(error))
+                channel.send(TaskError.of(error))
                 # Once the driver has it, Spark's own account of the failure cannot overtake it.
-                line.receive()
+                channel.receive()
                 raise
-            line.send(None)
+            channel.send(None)
         return [(given.rank, result)]
 
 
@@ -139,34 +139,36 @@ def _run_on_frame(frame: DataFrame, task: _Task, size: int) -> list[tuple[int, b
 
 
 def _watch(attempt: Attempt, size: int) -> list[tuple[int, bytes]]:
-    """Seats the tasks once all have called, and waits for the job's end."""
+    """Assigns the ranks once all tasks have connected, and waits for the job's end."""
     cluster = attempt.cluster
-    offers: dict[Line, Offer] = {}
-    running: set[Line] = set()
+    offers: dict[Channel, Offer] = {}
+    running: set[Channel] = set()
     while True:
-        line, message = attempt.hear(CHECK_SECONDS)
+        channel, message = attempt.receive(CHECK_SECONDS)
         match message:
             case (Offer() as offer, int(tasks)):
-                offers[line] = offer
-                running.add(line)
+                offers[channel] = offer
+                running.add(channel)
                 if len(offers) == tasks:
-                    lines = sorted(offers, key=lambda it: offers[it].index)
-                    seats = seat([offers[it] for it in lines], cluster.settings, attempt.name)
-                    for each, given in zip(lines, seats, strict=True):
+                    channels = sorted(offers, key=lambda it: offers[it].index)
+                    assignments = assign(
+                        [offers[it] for it in channels], cluster.settings, attempt.name
+                    )
+                    for each, given in zip(channels, assignments, strict=True):
                         each.send(given)
-            case None if line is not None:
-                running.discard(line)
+            case None if channel is not None:
+                running.discard(channel)
             case None if not offers and (slots := cluster.task_slots()) < size:
                 # Spark would wait for ever.
                 raise Lost(f"only {slots} task slots are left for {size} ranks")
-            case Trouble(may_pass=False):
+            case TaskError(retryable=False):
                 raise message.exception()
-            case Trouble():
-                _await_cause(attempt, running - {line})
+            case TaskError():
+                _await_cause(attempt, running - {channel})
                 error = message.exception()
-                raise Lost(f"rank {offers[line].index} met an error: {error}") from error
-            case Closed() if line in running:
-                raise Lost(f"rank {offers[line].index} on {offers[line].host} died")
+                raise Lost(f"rank {offers[channel].index} met an error: {error}") from error
+            case Closed() if channel in running:
+                raise Lost(f"rank {offers[channel].index} on {offers[channel].host} died")
             case Ended(error=None):
                 return list(message.result)
             case Ended(error=BaseException() as failure):
@@ -175,12 +177,12 @@ def _watch(attempt: Attempt, size: int) -> list[tuple[int, bytes]]:
                 raise failure
 
 
-def _await_cause(attempt: Attempt, others: set[Line]) -> None:
+def _await_cause(attempt: Attempt, others: set[Channel]) -> None:
     """A rank that was told of another's exception may report before that rank does."""
     deadline = time.monotonic() + 2 * CHECK_SECONDS
     while others and (left := deadline - time.monotonic()) > 0:
-        line, message = attempt.hear(left)
-        if isinstance(message, Trouble) and not message.may_pass:
+        channel, message = attempt.receive(left)
+        if isinstance(message, TaskError) and not message.retryable:
             raise message.exception()
-        if isinstance(message, Trouble | Closed):
-            others.discard(line)
+        if isinstance(message, TaskError | Closed):
+            others.discard(channel)

@@ -15,7 +15,7 @@ from .._group import Group
 from .._handle import Handle
 from .._member import Call
 from .._settings import over_environment
-from ._meeting import agree
+from ._rendezvous import agree
 from ._tensors import check, prepare
 from ._work import Work
 

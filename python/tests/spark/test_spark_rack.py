@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import PATIENCE
+from support import DEADLINE
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,6 @@ from support import PATIENCE
 )
 def test_bad_arguments_start_nothing(java, arguments, words):
     command = [sys.executable, "-m", "switchsum.spark", *arguments.split()]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE)
     assert ran.returncode == 2
     assert words in ran.stderr

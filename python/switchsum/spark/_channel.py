@@ -1,4 +1,4 @@
-"""A direct line between the driver and each task.
+"""A direct channel between the driver and each task.
 
 Spark's own ways are slow for this: `allGather` polls once a second, and a task's result is
 pickled, copied through two JVMs and seen only when the task ends.
@@ -33,7 +33,7 @@ def dumps(value: object) -> bytes:
 
 
 class Closed:
-    """The last message of every line."""
+    """The last message of every channel."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Address:
     secret: bytes = field(repr=False)
 
 
-class Line:
+class Channel:
     """One end of a connection that carries Python objects."""
 
     def __init__(self, stream: socket.socket) -> None:
@@ -60,8 +60,8 @@ class Line:
         self._connection: Connection[Any, Any] = Connection(os.dup(stream.fileno()))
 
     @classmethod
-    def call(cls, address: Address) -> Line:
-        """A task's line to the driver."""
+    def connect(cls, address: Address) -> Channel:
+        """A task's channel to the driver."""
         try:
             stream = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
         except OSError as error:
@@ -70,12 +70,12 @@ class Line:
                 "firewall is in the way, set spark.switchsum.port to a port that it lets through",
                 "unreachable",
             ) from None
-        line = cls(stream)
-        answer_challenge(line._connection, address.secret)
-        deliver_challenge(line._connection, address.secret)
-        return line
+        channel = cls(stream)
+        answer_challenge(channel._connection, address.secret)
+        deliver_challenge(channel._connection, address.secret)
+        return channel
 
-    def admit(self, secret: bytes) -> None:
+    def authenticate(self, secret: bytes) -> None:
         """The driver's half of the proof. Nothing is unpickled before it."""
         deliver_challenge(self._connection, secret)
         answer_challenge(self._connection, secret)
@@ -96,12 +96,12 @@ class Line:
     def has_message(self, seconds: float = 0) -> bool:
         return self._connection.poll(seconds)
 
-    def hang_up(self) -> None:
+    def shutdown(self) -> None:
         """Wakes whoever reads at either end."""
         with suppress(OSError):
             self._stream.shutdown(socket.SHUT_RDWR)
 
-    def __enter__(self) -> Line:
+    def __enter__(self) -> Channel:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -110,10 +110,10 @@ class Line:
 
 
 class Listener:
-    """The driver's end of every line. It hands each message to `deliver`, on the line's thread."""
+    """The driver's end of every channel. It hands each message to `deliver`, on the channel's thread."""
 
     def __init__(
-        self, bind: str, host: str, port: int, deliver: Callable[[Line, object], None]
+        self, bind: str, host: str, port: int, deliver: Callable[[Channel, object], None]
     ) -> None:
         try:
             self._socket = socket.create_server((bind, port), backlog=1024)
@@ -125,7 +125,7 @@ class Listener:
             ) from None
         self.address = Address(host, self._socket.getsockname()[1], secrets.token_bytes(32))
         self._deliver = deliver
-        self._lines: list[Line] = []
+        self._channels: list[Channel] = []
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._accept, daemon=True)
         self._thread.start()
@@ -133,27 +133,27 @@ class Listener:
     def _accept(self) -> None:
         while not self._closing.is_set():
             try:
-                line = Line(self._socket.accept()[0])
+                channel = Channel(self._socket.accept()[0])
             except OSError:
                 # Out of descriptors, perhaps; the socket stays ready, so do not spin on it.
                 self._closing.wait(0.05)
                 continue
-            self._lines.append(line)
-            threading.Thread(target=self._read, args=(line,), daemon=True).start()
+            self._channels.append(channel)
+            threading.Thread(target=self._read, args=(channel,), daemon=True).start()
 
-    def _read(self, line: Line) -> None:
-        with line:
+    def _read(self, channel: Channel) -> None:
+        with channel:
             try:
-                line.admit(self.address.secret)
+                channel.authenticate(self.address.secret)
             except (AuthenticationError, AssertionError, EOFError, OSError):
                 return
             message = None
             while not isinstance(message, Closed):
                 try:
-                    message = line.receive()
+                    message = channel.receive()
                 except Exception as error:
                     message = error
-                self._deliver(line, message)
+                self._deliver(channel, message)
             # The driver's own thread may be sending, so the descriptors must not be reused yet.
             self._closing.wait()
 
@@ -163,5 +163,5 @@ class Listener:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._thread.join(1)
         self._socket.close()
-        for line in self._lines:
-            line.hang_up()
+        for channel in self._channels:
+            channel.shutdown()

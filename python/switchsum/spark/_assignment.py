@@ -18,17 +18,17 @@ from pyspark import TaskContext
 
 from .._error import Error
 from .._group import Group
-from ._line import Line, dumps
+from ._channel import Channel, dumps
 
 #: Each is read from `spark.switchsum.NAME`, else from `SWITCHSUM_NAME`.
 SETTINGS = ("switch", "algorithm", "slots", "lanes", "timeout", "ifname", "key")
 #: Errors that another attempt may not meet.
-PASSING_KINDS = ("rank_lost", "switch_lost", "network", "aborted", "interrupted")
+RETRYABLE_KINDS = ("rank_lost", "switch_lost", "network", "aborted", "interrupted")
 TICK = 0.05
 _WARNED: dict[Any, Any] = {}
 
 
-class Dismissed(Exception):
+class Cancelled(Exception):
     """The driver gave up on this job, or is gone."""
 
 
@@ -56,25 +56,25 @@ class Offer:
     variables: dict[str, str] = field(repr=False)
 
     @classmethod
-    def make(cls, line: Line) -> Offer:
+    def make(cls, channel: Channel) -> Offer:
         context = task_context()
         with ExitStack() as stack:
             first, second = (stack.enter_context(socket.socket()) for _ in range(2))
-            first.bind((line.host, 0))
+            first.bind((channel.host, 0))
             second.bind(("127.0.0.1", 0))
             ports = (first.getsockname()[1], second.getsockname()[1])
-        return cls(context.partitionId(), context.stageId(), line.host, ports, variables())
+        return cls(context.partitionId(), context.stageId(), channel.host, ports, variables())
 
 
 @dataclass(frozen=True)
-class Seat:
+class Assignment:
     """The arguments of one rank's `Group`."""
 
     rank: int
     world_size: int
     settings: dict[str, Any] = field(repr=False)
 
-    def join(self, line: Line) -> Group:
+    def join(self, channel: Channel) -> Group:
         """Joins, unless the driver speaks first: it knows at once of a rank that never will."""
         joined: Future[Group] = Future()
 
@@ -86,12 +86,12 @@ class Seat:
 
         threading.Thread(target=attempt, daemon=True).start()
         while not wait([joined], TICK).done:
-            if line.has_message():
+            if channel.has_message():
                 joined.add_done_callback(_leave)
-                raise Dismissed
+                raise Cancelled
         group = joined.result()
         if self.rank == 0 and group.info.fallback:
-            line.send(OnRing(group.info.fallback))
+            channel.send(OnRing(group.info.fallback))
         return group
 
 
@@ -112,7 +112,7 @@ class OnRing:
         warnings.warn_explicit(message, UserWarning, "switchsum.spark", 0, registry=_WARNED)
 
 
-def seat(offers: Sequence[Offer], configured: dict[str, str], name: str) -> list[Seat]:
+def assign(offers: Sequence[Offer], configured: dict[str, str], name: str) -> list[Assignment]:
     """Makes one job of `offers`, in their order. `name` is never used by another attempt."""
     first = offers[0]
     job = f"spark-stage{first.stage}-{name}"
@@ -130,16 +130,16 @@ def seat(offers: Sequence[Offer], configured: dict[str, str], name: str) -> list
         chosen = [{**it, "algorithm": "ring"} for it in chosen]
     meeting = {"rendezvous": f"{first.host}:{first.ports[0]}"} if without else {}
     return [
-        Seat(rank, len(offers), {**_typed(it), **meeting, "job": job})
+        Assignment(rank, len(offers), {**_typed(it), **meeting, "job": job})
         for rank, it in enumerate(chosen)
     ]
 
 
-def seat_on_one_host(offers: Sequence[Offer], name: str) -> list[Seat]:
+def assign_on_one_host(offers: Sequence[Offer], name: str) -> list[Assignment]:
     """Makes a ring over loopback of tasks that share a host."""
     meeting = f"127.0.0.1:{offers[0].ports[1]}"
     settings = {"job": f"spark-host-{name}", "rendezvous": meeting, "algorithm": "ring"}
-    return [Seat(rank, len(offers), settings) for rank in range(len(offers))]
+    return [Assignment(rank, len(offers), settings) for rank in range(len(offers))]
 
 
 def number(name: str, text: str, kind: type[int] | type[float]) -> Any:
@@ -164,23 +164,23 @@ class TaskTraceback(Exception):
 
 
 @dataclass(frozen=True)
-class Trouble:
+class TaskError:
     """An exception on its way from a task to the driver."""
 
     pickled: bytes
     text: str
-    may_pass: bool
+    retryable: bool
 
     @classmethod
-    def of(cls, error: BaseException) -> Trouble:
+    def of(cls, error: BaseException) -> TaskError:
         pickled = b""
         with suppress(Exception):
             pickled = dumps(error)
         # A task whose JVM dies may live long enough to see its input end.
-        may_pass = isinstance(error, EOFError | ConnectionError | Dismissed) or (
-            isinstance(error, Error) and error.kind in PASSING_KINDS
+        retryable = isinstance(error, EOFError | ConnectionError | Cancelled) or (
+            isinstance(error, Error) and error.kind in RETRYABLE_KINDS
         )
-        return cls(pickled, "".join(traceback.format_exception(error)), may_pass)
+        return cls(pickled, "".join(traceback.format_exception(error)), retryable)
 
     def exception(self) -> Exception:
         error: object = None
