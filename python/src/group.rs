@@ -1,31 +1,18 @@
 //! A group, for one Python thread at a time.
 
-use std::collections::HashMap;
 use std::str::FromStr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use switchsum::{Collective, Config, DataType, ErrorKind, Operation, Reduction, UnknownName};
+use switchsum::{Aborter, Collective, DataType, ErrorKind, Operation, Reduction, UnknownName};
 
 use crate::bytes::Buffers;
+use crate::config::{self, Variables};
 use crate::handle::Handle;
 use crate::hooks::{self, blocking, raise};
 
-type Variables = HashMap<String, String>;
-
-fn config(variables: &Variables) -> PyResult<Config> {
-    Config::from_vars(|name| variables.get(name).cloned()).map_err(raise)
-}
-
-/// The job's name, the switch and the rendezvous that `variables` come to.
-#[pyfunction]
-pub fn resolve(variables: Variables) -> PyResult<(String, Option<String>, Option<String>)> {
-    config(&variables).map(|it| (it.job, it.switch, it.rendezvous))
-}
-
-/// The fields of `switchsum._member.Call`.
+/// The fields of `switchsum._call.Call`.
 #[derive(FromPyObject)]
 struct Call<'py> {
     collective: String,
@@ -60,7 +47,8 @@ impl Call<'_> {
 #[pyclass(frozen, module = "switchsum._native")]
 pub struct Group {
     open: Mutex<Option<switchsum::Group>>,
-    is_stopped: Arc<AtomicBool>,
+    /// Reaches the group while a call has it.
+    aborter: Mutex<Option<Aborter>>,
     process: u32,
     #[pyo3(get)]
     rank: usize,
@@ -86,6 +74,10 @@ impl Group {
         }
     }
 
+    fn aborter(&self) -> MutexGuard<'_, Option<Aborter>> {
+        self.aborter.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut switchsum::Group) -> T) -> PyResult<T> {
         let mut open = self.lock()?;
         let closed = || hooks::error(ErrorKind::Aborted, "the group is closed");
@@ -98,17 +90,14 @@ impl Group {
 impl Group {
     #[new]
     fn join(py: Python<'_>, variables: Variables, is_main_thread: bool) -> PyResult<Self> {
-        let mut config = config(&variables)?;
-        let is_stopped = Arc::new(AtomicBool::new(false));
-        let stop = is_stopped.clone();
-        config.interrupt =
-            Some(Arc::new(move || hooks::is_signalled() || stop.load(Ordering::Relaxed)));
+        let mut config = config::read(py, &variables)?;
+        config.interrupt = Some(Arc::new(hooks::is_signalled));
         config.notice = Some(Arc::new(hooks::warn));
         let group = blocking(py, is_main_thread, || switchsum::Group::join(config))?;
         let group = group.map_err(raise)?;
         let it = group.info().clone();
         Ok(Self {
-            is_stopped,
+            aborter: Mutex::new(Some(group.aborter())),
             process: std::process::id(),
             rank: group.rank(),
             world_size: group.world_size(),
@@ -132,7 +121,7 @@ impl Group {
     /// The fields of `switchsum.Stats`: read anew if `refresh`, which needs the group to be free.
     fn stats(&self, refresh: bool) -> [u64; 7] {
         let fresh = refresh.then(|| self.with(|group| group.stats()).ok()).flatten();
-        let mut it = self.last_stats.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut it = self.last_stats.lock().unwrap_or_else(PoisonError::into_inner);
         *it = fresh.unwrap_or(*it);
         [
             it.calls,
@@ -145,19 +134,20 @@ impl Group {
         ]
     }
 
-    /// Ends the blocking call that any thread is in.
-    fn stop(&self) {
-        self.is_stopped.store(true, Ordering::Relaxed);
-    }
-
-    /// Does nothing on a group that is closed, or whose call a signal handler has interrupted.
+    /// Ends the job. It waits for the calls in the background, unless a call has the group.
     fn abort(&self, py: Python<'_>, reason: &str) {
-        let _ = py.detach(|| self.with(|group| group.abort(reason)));
+        py.detach(|| {
+            self.aborter().iter().for_each(|it| it.abort(reason));
+            let _ = self.with(|group| group.abort(reason));
+        });
     }
 
     fn close(&self, py: Python<'_>, is_main_thread: bool) -> PyResult<()> {
         let group = self.lock()?.take();
-        blocking(py, is_main_thread, || drop(group))
+        blocking(py, is_main_thread, || {
+            drop(group);
+            self.aborter().take();
+        })
     }
 }
 
@@ -166,6 +156,7 @@ impl Drop for Group {
         // A forked child has none of the group's threads, and must not leave in its parent's name.
         if std::process::id() != self.process {
             std::mem::forget(std::mem::take(&mut self.open));
+            std::mem::forget(std::mem::take(&mut self.aborter));
         }
     }
 }

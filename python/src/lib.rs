@@ -8,6 +8,7 @@
 //! ```
 
 mod bytes;
+mod config;
 mod group;
 mod handle;
 mod hooks;
@@ -21,15 +22,14 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::group::{Group, resolve};
+    use crate::config::{Address, Config, Rendezvous, default_timeout};
+    #[pymodule_export]
+    use crate::group::Group;
     #[pymodule_export]
     use crate::handle::Handle;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-    #[pymodule_export]
-    const SWITCH_PORT: u16 = switchsum_protocol::wire::DEFAULT_PORT;
 
     /// Runs one command line and returns its exit status.
     #[pyfunction]

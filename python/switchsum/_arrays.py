@@ -1,14 +1,13 @@
 """From NumPy arrays to calls on bytes."""
 
 import operator
-from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._member import Bytes, Call
+from ._call import Bytes, Call, Copy
 
 #: The types that can be reduced, by the name that NumPy, ml_dtypes and PyTorch give them.
 TYPES = {
@@ -57,13 +56,14 @@ def _checked(collective: str, array: object) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def _flat(array: NDArray[Any]) -> tuple[Bytes, Callable[[], object] | None]:
-    """The elements in C order and native byte order, and how to put them back if that is a copy."""
-    copy_back = None
-    if not (array.flags.c_contiguous and array.dtype.isnative):
-        original, array = array, array.astype(array.dtype.newbyteorder("="), order="C")
-        copy_back = partial(np.copyto, original, array)
-    return array.reshape(-1).view(np.uint8), copy_back
+def _flat(array: NDArray[Any]) -> tuple[Bytes, Copy | None, Copy | None]:
+    """Bytes for the elements in C order and native byte order, and any copies in and back."""
+    if array.flags.c_contiguous and array.dtype.isnative:
+        return array.reshape(-1).view(np.uint8), None, None
+    buffer = np.empty(array.shape, array.dtype.newbyteorder("="))
+    copy_in = Copy(partial(np.copyto, buffer, array), [array])
+    copy_back = Copy(partial(np.copyto, array, buffer), [array])
+    return buffer.reshape(-1).view(np.uint8), copy_in, copy_back
 
 
 def prepare(
@@ -81,7 +81,7 @@ def prepare(
     if not isinstance(op, str):
         raise TypeError(f"op is {op!r}, and must be 'sum', 'avg', 'min' or 'max'")
     data_type = wire_type(collective, _name(target.dtype))
-    written, copy_back = _flat(target)
+    written, copy_in, copy_back = _flat(target)
     read = written
     if input is not output:
         source = _checked(collective, input)
@@ -90,5 +90,5 @@ def prepare(
                 f"{collective} needs one type, but the input is {source.dtype} "
                 f"and the output {target.dtype}"
             )
-        read, _ = _flat(source)
-    return Call(collective, data_type, read, written, op, bool(precise), root, copy_back)
+        read, copy_in, _ = _flat(source)
+    return Call(collective, data_type, read, written, op, bool(precise), root, copy_in, copy_back)

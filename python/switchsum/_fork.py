@@ -11,21 +11,16 @@ import stat
 
 from . import _native
 
-#: PyTorch's default `MASTER_PORT`, plus one.
-_RENDEZVOUS_PORT = 29501
-
 #: For each open group, its controller's address and whether this process runs that controller.
 _controllers: dict[int, tuple[tuple[str, int], bool]] = {}
 
 
 def disown_in_children(member: object, variables: dict[str, str], rank: int) -> None:
-    _, switch, rendezvous = _native.resolve(variables)
-    if address := switch or rendezvous:
-        host, _, port = address.partition(":")
-        default = _native.SWITCH_PORT if switch else _RENDEZVOUS_PORT
+    config = _native.Config(variables)
+    if address := config.controller:
         with contextlib.suppress(OSError):
-            controller = (socket.gethostbyname(host), int(port or default))
-            _controllers[id(member)] = (controller, not switch and rank == 0)
+            controller = (socket.gethostbyname(address.host), address.port)
+            _controllers[id(member)] = (controller, not config.switch and rank == 0)
 
 
 def forget(member: object) -> None:

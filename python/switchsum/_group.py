@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 from numpy.typing import NDArray
 
 from ._arrays import checked_root, prepare
+from ._call import Call
 from ._handle import Handle
-from ._member import Call, Member, describe
+from ._member import Member, describe
 from ._settings import Settings, as_variables, over_environment
 
 if TYPE_CHECKING:
@@ -207,7 +208,7 @@ class Group:
     def abort(self, reason: str) -> None:
         """Ends the job on every rank, with an error that names this rank and `reason`.
 
-        If another thread is in a blocking call, that call ends, and the reason is "interrupted".
+        Any thread or signal handler may call it. A call in progress then fails.
         """
         self._member.abort(str(reason))
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Generator
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
-from ._member import Call, Member
+from ._call import Call
+from ._member import Member
 
 T = TypeVar("T")
-
-#: Seconds between a waiting thread's looks at Ctrl-C.
-_TICK = 0.05
 
 
 class Handle(Generic[T]):
@@ -53,17 +50,8 @@ class Handle(Generic[T]):
         self._member.check_process()
         if isinstance(timeout, timedelta):
             timeout = timeout.total_seconds()
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        try:
-            while not (ended := self._native.wait_for(min(_TICK, deadline - time.monotonic()))):
-                if not time.monotonic() < deadline:
-                    break
-        except BaseException:
-            self._member.abort("interrupted")
-            raise
-        if not ended:
+        if not self._member.wait(self._call, math.inf if timeout is None else timeout):
             raise TimeoutError(f"the call has not ended after {timeout} s, and goes on")
-        self._member.copy_ended()
         self._call.finish()
         return self._result
 

@@ -4,47 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import queue
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TypeVar
 
 from . import _fork, _native
+from ._call import Call
 from ._error import Error
 from ._settings import printable
 
-Bytes = NDArray[np.uint8]
+T = TypeVar("T")
 
-
-@dataclass(slots=True)
-class Call:
-    """A collective on flat, contiguous bytes."""
-
-    collective: str
-    data_type: str
-    input: Bytes
-    output: Bytes
-    op: str = "sum"
-    precise: bool = False
-    root: int = 0
-    #: Moves the result to where the caller wants it, if that is not `output`.
-    copy_back: Callable[[], object] | None = None
-
-    def __post_init__(self) -> None:
-        # Results arrive while input is still being read.
-        if self.input is not self.output and np.may_share_memory(self.input, self.output):
-            self.input = self.input.copy()
-
-    @classmethod
-    def barrier(cls) -> Call:
-        nothing = np.empty(0, np.uint8)
-        return cls("barrier", "u8", nothing, nothing)
+#: Seconds between a waiting thread's looks at Ctrl-C.
+_TICK = 0.05
 
 
 class Started:
@@ -52,16 +30,17 @@ class Started:
 
     def __init__(self, native: _native.Handle, call: Call) -> None:
         self.native = native
-        self._copy_back = call.copy_back
+        #: Until it is finished.
+        self.call: Call | None = call
         self._lock = threading.Lock()
 
     def finish(self) -> None:
         """For a call that has ended: raises its error, or puts its result in place."""
         self.native.check()
         with self._lock:
-            if self._copy_back:
-                self._copy_back()
-                self._copy_back = None
+            if self.call and self.call.copy_back:
+                self.call.copy_back.run()
+            self.call = None
 
 
 def _is_main_thread() -> bool:
@@ -87,8 +66,12 @@ class Member:
         self._to_finish: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._finisher_lock = threading.RLock()
         self._is_closed = False
+        #: Calls in the background, oldest first, and those of them that end in a copy.
+        self._unfinished: deque[Started] = deque()
         self._uncopied: deque[Started] = deque()
-        self._copy_lock = threading.RLock()
+        self._queue_lock = threading.RLock()
+        #: A controller that was opened for this job, and must outlive it.
+        self.rendezvous: _native.Rendezvous | None = None
 
     def is_inherited(self) -> bool:
         """Whether this process is a fork of the one that joined."""
@@ -103,28 +86,65 @@ class Member:
             )
 
     def call(self, call: Call) -> None:
-        self.check_process()
-        with self._lock:
-            self.native.call(call, _is_main_thread())
-        self.copy_ended()
+        self._submit(call, lambda: self.native.call(call, _is_main_thread()))
+        self.finish_ended()
         if call.copy_back:
-            call.copy_back()
+            call.copy_back.run()
 
     def start(self, call: Call) -> Started:
-        self.check_process()
-        with self._lock:
+        def start() -> Started:
             started = Started(self.native.call_async(call), call)
-            if call.copy_back:
-                self._uncopied.append(started)
-        return started
+            with self._queue_lock:
+                self._unfinished.append(started)
+                if call.copy_back:
+                    self._uncopied.append(started)
+            return started
 
-    def copy_ended(self) -> None:
+        return self._submit(call, start)
+
+    def _submit(self, call: Call, submit: Callable[[], T]) -> T:
+        """Fills the input and submits the call, once no earlier call is in the way of a copy."""
+        self.check_process()
+        while True:
+            with self._lock:
+                earlier = self._obstacle(call) if self._unfinished else None
+                if earlier is None:
+                    if call.copy_in:
+                        call.copy_in.run()
+                    return submit()
+            self.wait(earlier, math.inf)
+
+    def _obstacle(self, call: Call) -> Started | None:
+        with self._queue_lock:
+            self.finish_ended()
+            for started in reversed(self._unfinished if call.copy_in else self._uncopied):
+                if (earlier := started.call) and call.must_wait_for(earlier):
+                    return started
+        return None
+
+    def wait(self, started: Started, seconds: float) -> bool:
+        """Waits for at most `seconds`, and says whether the call has ended. Ctrl-C aborts."""
+        deadline = time.monotonic() + seconds
+        try:
+            while not started.native.wait_for(min(_TICK, deadline - time.monotonic())):
+                if not time.monotonic() < deadline:
+                    return False
+        except BaseException:
+            self.abort("interrupted")
+            raise
+        self.finish_ended()
+        return True
+
+    def finish_ended(self) -> None:
         """Puts the results of ended calls in place, so that no later call seems to end first."""
-        with self._copy_lock:
-            while self._uncopied and self._uncopied[0].native.wait_for(0):
+        with self._queue_lock:
+            while self._unfinished and self._unfinished[0].native.wait_for(0):
+                started = self._unfinished.popleft()
+                if self._uncopied and self._uncopied[0] is started:
+                    self._uncopied.popleft()
                 # Whoever waits for that call is told of any error.
                 with contextlib.suppress(Exception):
-                    self._uncopied.popleft().finish()
+                    started.finish()
 
     def stats(self) -> list[int]:
         if self.is_inherited() or not self._lock.acquire(blocking=False):
@@ -168,15 +188,10 @@ class Member:
     def abort(self, reason: str) -> None:
         if self.is_inherited():
             return
-        if not self._lock.acquire(blocking=False):
-            self.native.stop()
-            self._lock.acquire()
-        try:
+        # The first ends any blocking call, and the second waits until no array is in use.
+        self.native.abort(printable(reason))
+        with self._lock:
             self.native.abort(printable(reason))
-            # If this is a signal handler, the call beneath it still has the group.
-            self.native.stop()
-        finally:
-            self._lock.release()
 
     def close(self) -> None:
         if self.is_inherited():
@@ -185,8 +200,10 @@ class Member:
             with self._lock:
                 self.native.stats(True)
                 self.native.close(_is_main_thread())
+                self.rendezvous = None
         finally:
             _fork.forget(self)
+            self.finish_ended()
             with self._finisher_lock:
                 self._is_closed = True
                 self._to_finish.put(None)

@@ -51,4 +51,8 @@ def over_environment(settings: Mapping[str, object]) -> dict[str, str]:
         name.decode(errors="replace"): value.decode(errors="replace")
         for name, value in os.environb.items()
     }
-    return environment | as_variables(settings)
+    given = as_variables(settings)
+    if given.get("WORLD_SIZE", environment.get("WORLD_SIZE")) != environment.get("WORLD_SIZE"):
+        # The launcher's count of ranks on this host says nothing of a job of another size.
+        given["LOCAL_WORLD_SIZE"] = "0"
+    return environment | given

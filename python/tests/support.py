@@ -43,7 +43,6 @@ def in_processes(size, work, *arguments, **variables):
         "WORLD_SIZE": str(size),
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(free_port()),
-        "SWITCHSUM_RENDEZVOUS": f"127.0.0.1:{free_port()}",
         "GLOO_SOCKET_IFNAME": "lo",
         **variables,
     }

@@ -96,7 +96,7 @@ def test_abort_ends_a_call_in_another_thread(join):
         assert first.stats.calls == 0
         first.abort("enough")
         assert isinstance(blocked.exception(DEADLINE), switchsum.Error)
-    with pytest.raises(switchsum.Error, match="rank 0 gave up"):
+    with pytest.raises(switchsum.Error, match="rank 0 gave up: enough"):
         second.all_reduce(np.ones(1))
 
 
@@ -132,6 +132,17 @@ def test_ctrl_c_ends_a_blocked_call(pair, call):
     )
     assert "KeyboardInterrupt" in other.communicate(timeout=DEADLINE)[1]
     with pytest.raises(switchsum.Error, match=r"rank 1 gave up.*nterrupt"):
+        group.all_reduce(np.ones(1))
+
+
+@pytest.mark.parametrize("call", ["group.barrier()", "group.barrier_async().wait()"])
+def test_abort_in_a_signal_handler_keeps_its_reason(pair, call):
+    group, other = pair(
+        "signal.signal(signal.SIGALRM, lambda *_: group.abort('preempted'))\n"
+        f"signal.setitimer(signal.ITIMER_REAL, 0.3)\n{call}"
+    )
+    assert "preempted" in other.communicate(timeout=DEADLINE)[1].splitlines()[-1]
+    with pytest.raises(switchsum.Error, match="rank 1 gave up: preempted"):
         group.all_reduce(np.ones(1))
 
 

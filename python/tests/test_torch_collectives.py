@@ -26,6 +26,15 @@ def laid_out(tensor, layout):
     return tensor.mT.contiguous().mT if layout == "strided" else tensor.clone()
 
 
+def collective(name):
+    """By the name that this version of PyTorch has for it."""
+    older = {
+        "all_gather_single": "all_gather_into_tensor",
+        "reduce_scatter_single": "reduce_scatter_tensor",
+    }
+    return getattr(dist, name, None) or getattr(dist, older[name])
+
+
 def results(group, inputs, layout, op, is_async):
     """Every collective's output on this rank. `inputs` has one tensor for each rank."""
     options, works, outputs = {"group": group, "async_op": is_async}, [], {}
@@ -34,13 +43,17 @@ def results(group, inputs, layout, op, is_async):
         return laid_out(inputs[dist.get_rank()], layout)
 
     def call(name, output, *arguments, **more):
-        works.append(getattr(dist, name)(output, *arguments, **more, **options))
+        works.append(collective(name)(output, *arguments, **more, **options))
         outputs[name] = output
 
     call("all_reduce", own(), op)
     call("reduce", own(), dst=1, op=op)
-    call("reduce_scatter", own(), [laid_out(it, layout) for it in inputs], op)
     call("reduce_scatter_single", torch.atleast_1d(own()), torch.cat(torch.atleast_1d(inputs)), op)
+    if group is None:
+        call("reduce_scatter", own(), [laid_out(it, layout) for it in inputs], op)
+    else:
+        # The oldest Gloo takes no list.
+        outputs["reduce_scatter"] = outputs["reduce_scatter_single"].view(inputs[0].shape)
     if op == ReduceOp.SUM:
         call("broadcast", own(), src=2)
         call("all_gather", [own() for _ in inputs], own())
@@ -159,6 +172,12 @@ def uses_the_rest(rank):
     dist.all_reduce(tensor)
     assert tensor.resize_(1000)[0] == 2
 
+    if hasattr(dist, "gather_single"):
+        gathered = torch.zeros(2) if rank == 1 else None
+        dist.gather_single(torch.tensor([rank + 1.0]), gathered, dst=1)
+        assert gathered is None or gathered.tolist() == [1, 2]
+    assert dist.distributed_c10d._device_capability() == ["cpu"]
+
     mesh = init_device_mesh("cpu", (2,))
     assert distribute_tensor(torch.arange(6.0), mesh, [Shard(0)]).full_tensor().sum() == 15
 
@@ -223,3 +242,25 @@ def short_forms(rank):
 
 def test_a_groups_methods_take_an_operation_and_a_root_in_place_of_options():
     assert in_processes(2, short_forms) == [[2, 1, 2, 6]] * 2
+
+
+def queues_on_the_same_memory(rank):
+    dist.init_process_group("switchsum")
+    matrix, share = torch.ones(2, 50_000), torch.zeros(50_000)
+    rows = list(matrix)
+    works = [
+        dist.all_reduce(matrix, async_op=True),
+        dist.all_reduce(matrix.T, async_op=True),
+        dist.reduce_scatter(share, rows, async_op=True),
+        dist.all_gather(rows, share, async_op=True),
+        dist.all_reduce(rows[1], async_op=True),
+        dist.scatter(share, rows if rank == 0 else None, src=0, async_op=True),
+        dist.all_reduce(share, async_op=True),
+    ]
+    for work in works:
+        work.wait()
+    return [it.unique().tolist() for it in (*rows, share)]
+
+
+def test_queued_calls_on_views_and_lists_follow_each_other():
+    assert in_processes(2, queues_on_the_same_memory) == [[[8], [16], [24]]] * 2

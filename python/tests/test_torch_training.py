@@ -78,6 +78,18 @@ def test_ddp_learns_what_one_process_learns_from_all_the_data(ranks, path):
     assert all(it.tobytes() == first.tobytes() for it in others)
 
 
+def trains_compiled(rank, path):
+    model = torch.compile(wrapped(rank, path, bucket_cap_mb=None), backend="aot_eager")
+    return train(model, [batch(step, rank) for step in range(3)])
+
+
+@pytest.mark.parametrize("path", ["backend", "hook"])
+def test_a_compiled_ddp_model_learns_the_same(ranks, path):
+    whole = [torch.cat([batch(step, rank) for rank in range(2)]) for step in range(3)]
+    for outcome in ranks(2, trains_compiled, path):
+        np.testing.assert_allclose(outcome, train(network(0), whole), rtol=0, atol=1e-6)
+
+
 def joins_unevenly(rank):
     model = wrapped(rank)
     with model.join(divide_by_initial_world_size=False):

@@ -10,6 +10,7 @@ mod vars;
 
 use std::fmt;
 use std::io::Write;
+use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -226,6 +227,11 @@ impl Config {
         interface::find(name, controller).map(Some).map_err(|error| {
             format!("cannot use SWITCHSUM_IFNAME {name:?}: {error}; `ip addr` lists the interfaces")
         })
+    }
+
+    /// The address that `ifname` stands for, if it is set and has one.
+    pub fn source_address(&self) -> Result<Option<Ipv4Addr>> {
+        Ok(self.interface().map_err(Error::settings)?.and_then(|it| it.address))
     }
 
     /// A warning for a job on a shared switch, if nothing gave it a name of its own.

@@ -79,7 +79,8 @@ def split_aggregate(
         if partitions > size:
             folded = folded.map(hand_over).coalesce(size)
         tally = _Tally(attempt, folded.getNumPartitions(), op, precise)
-        attempt.start(folded.mapPartitions(Merge(attempt.address, op)).collect)
+        merge = Merge(attempt.address, op, cluster.settings.get("ports"))
+        attempt.start(folded.mapPartitions(merge).collect)
         tally.run()
         return tally
 

@@ -4,24 +4,36 @@ from __future__ import annotations
 
 import os
 import pickle
-import socket
 import threading
 import traceback
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from typing import Any
 
 from pyspark import TaskContext
 
+from .. import _native
 from .._error import Error
 from .._group import Group
+from .._settings import as_variables
 from ._channel import Channel, dumps
 
 #: Each is read from `spark.switchsum.NAME`, else from `SWITCHSUM_NAME`.
-SETTINGS = ("switch", "algorithm", "slots", "lanes", "timeout", "ifname", "key")
+SETTINGS = (
+    "switch",
+    "algorithm",
+    "slots",
+    "lanes",
+    "timeout",
+    "heartbeat_timeout",
+    "ports",
+    "ifname",
+    "key",
+)
 #: Errors that another attempt may not meet.
 RETRYABLE_KINDS = ("rank_lost", "switch_lost", "network", "aborted", "interrupted")
 TICK = 0.05
@@ -51,19 +63,26 @@ class Offer:
     index: int
     stage: int
     host: str
-    #: Free ports, in case this task is to host a job or its host's merge.
+    #: The driver's host, as this task reaches it.
+    driver: str
+    #: Where this task listens, in case it is to host a job or its host's merge.
     ports: tuple[int, int]
     variables: dict[str, str] = field(repr=False)
 
-    @classmethod
-    def make(cls, channel: Channel) -> Offer:
-        context = task_context()
-        with ExitStack() as stack:
-            first, second = (stack.enter_context(socket.socket()) for _ in range(2))
-            first.bind((channel.host, 0))
-            second.bind(("127.0.0.1", 0))
-            ports = (first.getsockname()[1], second.getsockname()[1])
-        return cls(context.partitionId(), context.stageId(), channel.host, ports, variables())
+
+class Rendezvous:
+    """Holds a task's ports open from before it offers them, so that nothing else takes them."""
+
+    def __init__(self, ports: str | None) -> None:
+        alone = {"rank": 0, "world_size": 1}
+        allowed = {**alone, "ports": ports or variables().get("ports")}
+        self._across = _native.Config(as_variables(allowed)).open_rendezvous("0.0.0.0")
+        self._on_host = _native.Config(as_variables(alone)).open_rendezvous("127.0.0.1")
+
+    def offer(self, channel: Channel) -> Offer:
+        context, ports = task_context(), (self._across.port, self._on_host.port)
+        index, stage = context.partitionId(), context.stageId()
+        return Offer(index, stage, channel.host, channel.peer(), ports, variables())
 
 
 @dataclass(frozen=True)
@@ -73,14 +92,18 @@ class Assignment:
     rank: int
     world_size: int
     settings: dict[str, Any] = field(repr=False)
+    is_one_host: bool = False
 
     def join(self, channel: Channel) -> Group:
         """Joins, unless the driver speaks first: it knows at once of a rank that never will."""
         joined: Future[Group] = Future()
+        given = as_variables({"rank": self.rank, "world_size": self.world_size, **self.settings})
+        if self.is_one_host:
+            given["LOCAL_WORLD_SIZE"] = str(self.world_size)
 
         def attempt() -> None:
             try:
-                joined.set_result(Group(self.rank, self.world_size, **self.settings))
+                joined.set_result(Group._joined(given))
             except BaseException as error:
                 joined.set_exception(error)
 
@@ -128,10 +151,13 @@ def assign(offers: Sequence[Offer], configured: dict[str, str], name: str) -> li
     if without and chosen[0].get("algorithm", "auto") == "auto":
         OnRing("neither spark.switchsum.switch nor SWITCHSUM_SWITCH is set").warn()
         chosen = [{**it, "algorithm": "ring"} for it in chosen]
-    meeting = {"rendezvous": f"{first.host}:{first.ports[0]}"} if without else {}
+    if without:
+        for offer, settings in zip(offers, chosen, strict=True):
+            # A task that reaches the driver over loopback is on the driver's host.
+            host = offer.driver if ip_address(first.host).is_loopback else first.host
+            settings["rendezvous"] = f"{host}:{first.ports[0]}"
     return [
-        Assignment(rank, len(offers), {**_typed(it), **meeting, "job": job})
-        for rank, it in enumerate(chosen)
+        Assignment(rank, len(offers), {**_typed(it), "job": job}) for rank, it in enumerate(chosen)
     ]
 
 
@@ -139,7 +165,9 @@ def assign_on_one_host(offers: Sequence[Offer], name: str) -> list[Assignment]:
     """Makes a ring over loopback of tasks that share a host."""
     meeting = f"127.0.0.1:{offers[0].ports[1]}"
     settings = {"job": f"spark-host-{name}", "rendezvous": meeting, "algorithm": "ring"}
-    return [Assignment(rank, len(offers), settings) for rank in range(len(offers))]
+    return [
+        Assignment(rank, len(offers), settings, is_one_host=True) for rank in range(len(offers))
+    ]
 
 
 def number(name: str, text: str, kind: type[int] | type[float]) -> Any:
@@ -152,7 +180,12 @@ def number(name: str, text: str, kind: type[int] | type[float]) -> Any:
 
 
 def _typed(settings: dict[str, str]) -> dict[str, Any]:
-    kinds: dict[str, type[int] | type[float]] = {"slots": int, "lanes": int, "timeout": float}
+    kinds: dict[str, type[int] | type[float]] = {
+        "slots": int,
+        "lanes": int,
+        "timeout": float,
+        "heartbeat_timeout": float,
+    }
     return {
         name: number(name, text, kinds[name]) if name in kinds else text
         for name, text in settings.items()

@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 
 from pyspark import InheritableThread, SparkContext
 
+from .. import _native
 from .._error import Error
 from ._assignment import SETTINGS, OnRing, number, variables
 from ._channel import Channel, Listener
 
 T = TypeVar("T")
 
-DEFAULT_TIMEOUT = "600"
 #: Time for Spark to learn of a death too, and stop counting the executor's task slots.
 SETTLE_SECONDS = 1.0
 #: How Spark words the death of an executor or of a Python worker.
@@ -50,7 +50,7 @@ class Cluster:
         self._conf = context._jsc.sc().conf()
         given = {name: self.get(f"spark.switchsum.{name}", "") for name in SETTINGS}
         self.settings = {name: value for name, value in given.items() if value}
-        timeout = {**variables(), **self.settings}.get("timeout", DEFAULT_TIMEOUT)
+        timeout = {**variables(), **self.settings}.get("timeout", str(_native.default_timeout()))
         self.timeout: float = number("timeout", timeout, float)
         self.attempts = max(int(self.get("spark.stage.maxConsecutiveAttempts", "4")), 1)
 

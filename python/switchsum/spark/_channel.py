@@ -93,6 +93,10 @@ class Channel:
             return Closed()
         return pickle.loads(data)
 
+    def peer(self) -> str:
+        """The address of the other end."""
+        return str(self._stream.getpeername()[0])
+
     def has_message(self, seconds: float = 0) -> bool:
         return self._connection.poll(seconds)
 
@@ -110,7 +114,7 @@ class Channel:
 
 
 class Listener:
-    """The driver's end of every channel. It hands each message to `deliver`, on the channel's thread."""
+    """The driver's end of every channel. A channel's thread hands its messages to `deliver`."""
 
     def __init__(
         self, bind: str, host: str, port: int, deliver: Callable[[Channel, object], None]

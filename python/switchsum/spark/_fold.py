@@ -17,7 +17,7 @@ from pyspark import SparkFiles, cloudpickle
 
 from .._error import Error
 from .._handle import Handle
-from ._assignment import Assignment, Cancelled, Offer, TaskError
+from ._assignment import Assignment, Cancelled, Offer, Rendezvous, TaskError
 from ._channel import Address, Channel, Closed
 from ._values import Partial, Path, at, leaves, outline, to_wire
 
@@ -134,6 +134,7 @@ class Merge:
 
     address: Address
     op: Any
+    ports: str | None
 
     def __call__(self, items: Iterable[object]) -> list[None]:
         merged: Partial | None = None
@@ -161,8 +162,9 @@ class Merge:
 
     def _serve(self, channel: Channel, merged: Partial | None, empty: int) -> None:
         sketch = merged and Partial(outline(merged.value, self.op), merged.partition)
+        host = Rendezvous(self.ports)
         while True:
-            channel.send(Ready(Offer.make(channel), sketch, empty))
+            channel.send(Ready(host.offer(channel), sketch, empty))
             message = channel.receive()
             if isinstance(message, Order):
                 assert merged is not None

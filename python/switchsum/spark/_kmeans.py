@@ -16,6 +16,8 @@ from ._rows import Floats, Rows
 
 #: Bounds the table of distances that is held at once.
 DISTANCES = 1 << 22
+#: A difference of squares that is less than this part of them has too few good digits.
+CANCELLED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,25 @@ def _uniform(hashes: NDArray[np.uint64], salt: np.uint64) -> Floats:
     return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / 2**52
 
 
+def _distances_by_subtraction(points: Any, centre: Floats) -> Floats:
+    """Squared distances that stay accurate however far from the origin the points are."""
+    if not sparse.issparse(points):
+        gaps = points - centre
+        return np.asarray(np.einsum("ij,ij->i", gaps, gaps))
+    # Subtract in as many of the centre's largest columns as a point has entries. For each entry of
+    # a point outside them, it lacks a larger one among them, so the rest cannot cancel badly.
+    count = min(max(int(np.diff(points.indptr).max()), 1), len(centre))
+    largest = np.argpartition(np.abs(centre), -count)[-count:]
+    rest, outside = centre.copy(), np.ones(len(centre))
+    rest[largest] = outside[largest] = 0
+    squares = points.multiply(points) @ outside - 2 * (points @ rest) + rest @ rest
+    inside, step = points[:, largest], max(DISTANCES // count, 1)
+    for start in range(0, len(squares), step):
+        rows = slice(start, start + step)
+        squares[rows] += _distances_by_subtraction(inside[rows].toarray(), centre[largest])
+    return np.asarray(squares)
+
+
 class _Points:
     def __init__(self, group: Group, rows: Rows) -> None:
         self.weights, self._given = rows.weights, rows.features
@@ -84,7 +105,8 @@ class _Points:
         repeats = np.arange(len(hashes)) - np.searchsorted(hashes, hashes)
         repeats = repeats * group.world_size + group.rank
         self._hashes = hashes + repeats.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        # Distances come from a difference of squares, which is accurate only near the origin.
+        # Distances come from a difference of squares, which is fast, but accurate only near the
+        # origin. Sparse rows cannot be moved there, as they would become dense.
         if sparse.issparse(self._given):
             self._origin, self._matrix = np.zeros(self._given.shape[1]), self._given
             self._norms = np.asarray(self._given.multiply(self._given).sum(axis=1)).ravel()
@@ -94,11 +116,16 @@ class _Points:
             self._norms = np.einsum("ij,ij->i", self._matrix, self._matrix)
 
     def distances(self, centres: Floats, rows: slice) -> Floats:
-        """Squared, and exactly 0 where they are no more than rounding."""
+        """Squared, and exactly 0 for a point that is a centre."""
         shifted = centres - self._origin
         norms = self._norms[rows, None] + (shifted**2).sum(axis=1)
-        squares = norms - 2 * (self._matrix[rows] @ shifted.T)
-        return np.where(squares > 1e-14 * norms, squares, 0)
+        squares: Floats = norms - 2 * (self._matrix[rows] @ shifted.T)
+        cancelled = squares <= CANCELLED * norms
+        for index in np.flatnonzero(cancelled.any(axis=0)):
+            close = np.flatnonzero(cancelled[:, index])
+            points = self._given[close + (rows.start or 0)]
+            squares[close, index] = _distances_by_subtraction(points, centres[index])
+        return squares
 
     def nearest(self, centres: Floats) -> tuple[NDArray[np.intp], Floats]:
         count, step = len(self.weights), max(DISTANCES // len(centres), 1)

@@ -29,6 +29,8 @@ MANY_FEATURES = 1 << 16
 HINGE_WIDTHS = (0.5, 0.05, 0.005, 0.0005)
 #: A feature that varies by less than this part of its magnitude is constant but for rounding.
 CONSTANT = 1e-12
+#: A feature whose mean is this many deviations from 0 is centred in the rows themselves.
+FAR = 1e3
 
 
 def logistic(margins: Floats) -> tuple[Floats, Floats]:
@@ -100,6 +102,15 @@ def _moments(group: Group, rows: Rows) -> tuple[Floats, Floats]:
     return mean * unit, np.where(deviation > CONSTANT, deviation * unit, 0)
 
 
+def _shifted(matrix: Any, shift: Floats) -> Any:
+    """`matrix` less `shift` in each row. A sparse one fills only the columns that move."""
+    if not shift.any():
+        return matrix
+    if not sparse.issparse(matrix):
+        return matrix - shift
+    return matrix - sparse.csr_matrix(np.ones((matrix.shape[0], 1))) @ sparse.csr_matrix(shift)
+
+
 class _Solver:
     """Works on standardised features, and centred ones if there is an intercept to absorb it.
 
@@ -112,12 +123,16 @@ class _Solver:
             found = "null or NaN" if np.isnan(wrong[0]) else f"{wrong[0]:g}"
             raise ValueError(f"a label is {found}, and must be 0 or 1: there are two classes")
         self.history: list[float] = []
-        self._group, self._task, self._matrix = group, task, rows.features
+        self._group, self._task = group, task
         self._signs, self._share = 2 * rows.labels - 1, rows.weights / rows.total_weight
         mean, deviation = _moments(group, rows)
         self._width = width = len(mean)
         self._scale = np.divide(1, deviation, out=np.zeros(width), where=deviation > 0)
-        self._centre = mean if task.fit_intercept else np.zeros(width)
+        centre = mean if task.fit_intercept else np.zeros(width)
+        # Centring products afterwards keeps rows sparse, but cancels the digits of a far feature.
+        # Such a feature is in nearly every row anyway.
+        self._shift = np.where(np.abs(centre) * self._scale > FAR, centre, 0)
+        self._matrix, self._centre = _shifted(rows.features, self._shift), centre - self._shift
         self._wire: Any = np.float32 if width >= MANY_FEATURES else np.float64
         size = -(-(width + 1) // group.world_size)
         self._length = size * group.world_size
@@ -136,13 +151,15 @@ class _Solver:
         return [float(it) for it in self._group.all_reduce(np.array(numbers, np.float64))]
 
     def _expand(self, own: Any) -> tuple[Floats, float]:
-        """The coefficients and the intercept, for the features as they were given."""
+        """The coefficients and the intercept, for the features as `_matrix` has them."""
         whole = self._group.all_gather(own, np.empty(self._length, own.dtype))
         coefficients = whole[: self._width] * self._scale
         return coefficients, float(whole[self._width]) - float(coefficients @ self._centre)
 
     def model(self) -> tuple[Floats, float]:
-        return self._expand(self._point)
+        """The coefficients and the intercept, for the features as they were given."""
+        coefficients, intercept = self._expand(self._point)
+        return coefficients, intercept - float(coefficients @ self._shift)
 
     def _gradient(self, loss: Loss) -> Floats:
         pull = loss(self._margins)[1] * self._signs * self._share

@@ -13,7 +13,7 @@ from pyspark import RDD, BarrierTaskContext
 
 from .._error import Error
 from .._group import Group
-from ._assignment import Assignment, Cancelled, Offer, TaskError, assign
+from ._assignment import Assignment, Cancelled, Offer, Rendezvous, TaskError, assign
 from ._attempt import Attempt, Cluster, Ended, Lost, positive
 from ._channel import Address, Channel, Closed, dumps
 
@@ -63,7 +63,7 @@ def run_ranks(
                 f"ranks is {asked}, but the executors can run only {slots} tasks at once; ask for "
                 "fewer, or add executors"
             )
-        size, task = asked or slots, _Task(attempt.address, function)
+        size, task = asked or slots, _Task(attempt.address, function, cluster.settings.get("ports"))
         if isinstance(data, RDD):
             attempt.start(lambda: _run_on_rdd(data, task, size))
         else:
@@ -76,6 +76,13 @@ def run_ranks(
 def _await_slots(cluster: Cluster) -> int:
     deadline = time.monotonic() + cluster.timeout
     while (slots := cluster.task_slots()) == 0:
+        # Such a cluster starts executors only for tasks, and would then refuse ours.
+        if cluster.get("spark.dynamicAllocation.enabled", "false").lower() == "true":
+            raise Error(
+                "Spark has no executor, and runs no barrier stage under dynamic allocation; set "
+                "spark.dynamicAllocation.enabled to false, and spark.executor.instances",
+                "settings",
+            )
         if time.monotonic() > deadline:
             raise Error(f"Spark has had no executor for {cluster.timeout:g} s", "timeout")
         time.sleep(0.2)
@@ -86,11 +93,13 @@ def _await_slots(cluster: Cluster) -> int:
 class _Task:
     address: Address
     function: Function
+    ports: str | None
 
     def __call__(self, rows: Iterable[Any]) -> list[tuple[int, bytes]]:
         with Channel.connect(self.address) as channel:
             try:
-                channel.send((Offer.make(channel), len(BarrierTaskContext.get().getTaskInfos())))
+                host = Rendezvous(self.ports)
+                channel.send((host.offer(channel), len(BarrierTaskContext.get().getTaskInfos())))
                 given = channel.receive()
                 if not isinstance(given, Assignment):
                     raise Cancelled

@@ -20,4 +20,11 @@ from ._hook import allreduce_hook
 
 __all__ = ["ProcessGroup", "allreduce_hook"]
 
-dist.Backend.register_backend("switchsum", create, extended_api=True, devices=["cpu"])
+
+def _register() -> None:
+    """The `torch.distributed.backends` entry point, by which PyTorch finds the backend itself."""
+    if "switchsum" not in dist.Backend.backend_list:
+        dist.Backend.register_backend("switchsum", create, extended_api=True, devices=["cpu"])
+
+
+_register()

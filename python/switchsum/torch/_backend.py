@@ -11,12 +11,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._arrays import checked_root
+from .._call import Call
 from .._group import Group
 from .._handle import Handle
-from .._member import Call
 from .._settings import over_environment
-from ._rendezvous import agree
-from ._tensors import check, prepare
+from ._compiler import never_compiled
+from ._rendezvous import join
+from ._tensors import check, prepare, share_of
 from ._work import Work
 
 _OPS = {"SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max"}
@@ -51,6 +52,7 @@ def _unsupported(name: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+@never_compiled
 class ProcessGroup(dist.ProcessGroup):
     """What `init_process_group("switchsum")` and `new_group` make. Each is a job of its own."""
 
@@ -157,18 +159,25 @@ class ProcessGroup(dist.ProcessGroup):
         unused = input.new_empty(self.size(), input.numel())
         return self._run([prepare("all_gather", input, unused)], [], opts)
 
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        if self.rank() == self._root(opts):
+            return self.all_gather_single(output, input, opts)
+        return self.gather([], input, opts)
+
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         """A broadcast of all shares, of which each rank keeps its own."""
         output, root = _one(outputs), self._root(opts)
         check("scatter", output)
+        given = self._shares("scatter", inputs) if self.rank() == root else None
+        if given and len(given) == 1:
+            return self._run([prepare("all_gather", given, output)], [output], opts)
         shares = [output.new_empty(output.shape) for _ in range(self.size())]
         shares[self.rank()] = output
-        given = self._shares("scatter", inputs) if self.rank() == root else shares
-        call = prepare("broadcast", given, shares, root=root)
-        if given is not shares and call.input.size == call.output.size:
-            # A broadcast works in place.
-            call.output[:] = call.input
-            call.input = call.output
+        call = prepare("broadcast", given or shares, shares, root=root)
+        if given and call.input.size == call.output.size:
+            # A broadcast works in place, so the root takes its share from the input's buffer.
+            call.output = call.input
+            call.copy_back = share_of(call, root, self.size(), output)
         return self._run([call], [output], opts)
 
     def barrier(self, opts: Any = None) -> Work:
@@ -211,9 +220,17 @@ class ProcessGroup(dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
+    def _get_backend(self, device: torch.device) -> Any:
+        """PyTorch asks a group's backend what it supports, and this group is its own."""
+        return self if device.type == "cpu" else super()._get_backend(device)
+
+    supports_coalescing = supports_splitting = False
+
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        # While PyTorch sets a group up, it takes a device for the sign of a C++ backend, and
+        # attaches a flight recorder that needs one.
+        return [torch.device("cpu")] if self in dist.distributed_c10d._world.pg_map else []
 
 
 def create(options: Any, pg_options: object) -> ProcessGroup:
@@ -231,4 +248,4 @@ def create(options: Any, pg_options: object) -> ProcessGroup:
     if options.group_size == 1 and options.global_ranks_in_group:
         # Device meshes make many groups of one, which would only use up the switch's slots.
         settings.update(switch="", algorithm="ring")
-    return ProcessGroup(Group._joined(agree(options, over_environment(settings))), precise)
+    return ProcessGroup(join(options, over_environment(settings)), precise)

@@ -19,7 +19,13 @@ def allreduce_hook(
 
     model.register_comm_hook(switchsum.Group.from_env(), switchsum.torch.allreduce_hook)
     """
-    gradients = bucket.buffer()
+    future: torch.futures.Future[torch.Tensor] = _average_uncompiled(state, bucket.buffer())
+    return future
+
+
+def _average(
+    state: Group | ProcessGroup, gradients: torch.Tensor
+) -> torch.futures.Future[torch.Tensor]:
     if isinstance(state, ProcessGroup):
         work = state.allreduce(gradients, dist.ReduceOp.AVG)
     elif isinstance(state, Group):
@@ -31,3 +37,6 @@ def allreduce_hook(
             'or with torch.distributed.new_group(backend="switchsum")'
         )
     return work.get_future().then(lambda done: done.value()[0])
+
+
+_average_uncompiled = torch.compiler.disable(_average)

@@ -1,6 +1,6 @@
 """From tensors to calls on bytes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,30 +8,46 @@ import torch
 from torch import Tensor
 
 from .._arrays import wire_type
-from .._member import Bytes, Call
+from .._call import Bytes, Call, Copy
 
 #: One tensor, or several of one size that a call treats as their concatenation.
 Parts = Tensor | Sequence[Tensor]
 
 
 class _Memory:
-    """A contiguous tensor's bytes, for NumPy.
+    """A tensor's memory, for NumPy.
 
     `Tensor.numpy` would forbid resizing the tensor for good, which FSDP relies on.
     """
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(
+        self, tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...] | None = None
+    ) -> None:
         self.tensor = tensor
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
-            "shape": (tensor.nbytes,),
+            "shape": shape,
+            "strides": strides,
             "data": (tensor.data_ptr(), False),
         }
 
 
 def _bytes(tensor: Tensor) -> Bytes:
-    return np.asarray(_Memory(tensor)) if tensor.numel() else np.empty(0, np.uint8)
+    """The bytes of a contiguous tensor."""
+    if not tensor.numel():
+        return np.empty(0, np.uint8)
+    return np.asarray(_Memory(tensor, (tensor.nbytes,)))
+
+
+def _footprint(tensor: Tensor) -> Bytes:
+    """The bytes that a tensor of any strides occupies."""
+    if tensor.is_contiguous():
+        return _bytes(tensor)
+    width = tensor.element_size()
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    shape, strides = zip(*((size, step * width) for size, step in axes if size > 1), strict=True)
+    return np.asarray(_Memory(tensor, (*shape, width), (*strides, 1)))
 
 
 def check(name: str, tensor: Tensor) -> None:
@@ -57,19 +73,17 @@ def _is_flat(tensor: Tensor) -> bool:
 @torch.inference_mode()
 def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     for target, source in zip(targets, sources, strict=True):
-        target.copy_(source.reshape(target.shape))
+        target.copy_(source)
 
 
-def _flat(
-    name: str, parts: Parts, *, is_read: bool, is_written: bool
-) -> tuple[Tensor, Callable[[], None] | None]:
-    """The elements in C order, and how to put them back if that is a copy."""
-    tensors = [parts] if isinstance(parts, Tensor) else parts
+def _flat(name: str, parts: Parts, *, is_written: bool) -> tuple[Tensor, Copy | None, Copy | None]:
+    """A tensor for the elements in C order, and any copies in and back."""
+    tensors = [parts] if isinstance(parts, Tensor) else list(parts)
     for tensor in tensors:
         check(name, tensor)
     first = tensors[0]
     if len(tensors) == 1 and _is_flat(first):
-        return first, None
+        return first, None, None
     for it in tensors:
         if (it.numel(), it.dtype) != (first.numel(), first.dtype):
             raise ValueError(
@@ -80,9 +94,10 @@ def _flat(
         if is_written and it.numel() and any(size > 1 and step == 0 for size, step in steps):
             raise ValueError(f"{name} cannot write to an expanded tensor; pass tensor.clone()")
     flat = torch.empty(len(tensors), first.numel(), dtype=first.dtype, device="cpu")
-    if is_read:
-        _copy([row.view(it.shape) for row, it in zip(flat, tensors, strict=True)], tensors)
-    return flat, partial(_copy, tuple(tensors), flat.unbind()) if is_written else None
+    rows = [row.view(it.shape) for row, it in zip(flat, tensors, strict=True)]
+    memory = [_footprint(it) for it in tensors]
+    copy_in, copy_back = partial(_copy, rows, tensors), partial(_copy, tensors, rows)
+    return flat, Copy(copy_in, memory), Copy(copy_back, memory)
 
 
 def prepare(
@@ -94,11 +109,11 @@ def prepare(
     root: int = 0,
 ) -> Call:
     """Checks the tensors of a call. For a call in place, `input` is `output`."""
-    target, copy_back = _flat(collective, output, is_read=input is output, is_written=True)
+    target, copy_in, copy_back = _flat(collective, output, is_written=True)
     read = written = _bytes(target)
     dtype = target.dtype
     if input is not output:
-        source, _ = _flat(collective, input, is_read=True, is_written=False)
+        source, copy_in, _ = _flat(collective, input, is_written=False)
         if source.dtype != dtype:
             raise TypeError(
                 f"{collective} needs one type, but the input is {source.dtype} "
@@ -108,4 +123,12 @@ def prepare(
     if dtype.is_complex and op in ("sum", "avg"):
         dtype = dtype.to_real()
     data_type = wire_type(collective, str(dtype).removeprefix("torch."))
-    return Call(collective, data_type, read, written, op, precise, root, copy_back)
+    return Call(collective, data_type, read, written, op, precise, root, copy_in, copy_back)
+
+
+def share_of(call: Call, index: int, shares: int, target: Tensor) -> Copy:
+    """The copy of one of the equal `shares` of a call's output into `target`."""
+    if not target.numel():
+        return Copy(lambda: None, [])
+    share = torch.from_numpy(call.output).view(target.dtype).view(shares, *target.shape)[index]
+    return Copy(partial(_copy, [target], [share]), [_footprint(target)])

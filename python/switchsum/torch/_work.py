@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from .._handle import Handle
+from ._compiler import never_compiled
 
 #: The backward pass that `_wait_after_backward` last saw on each thread.
 _seen = threading.local()
@@ -33,9 +34,10 @@ def _wait_after_backward(handle: Handle[None]) -> None:
         if torch._C._current_autograd_node() is None:
             handle.wait()
 
-    torch.autograd.Variable._execution_engine.queue_callback(wait)
+    torch.autograd.Variable._execution_engine.queue_callback(torch.compiler.disable(wait))
 
 
+@never_compiled
 class Work(dist.Work):
     """Calls that end in order. With no handles, calls that have ended already."""
 

@@ -6,7 +6,9 @@ import pytest
 
 pytest.importorskip("pyspark", reason="PySpark is not installed")
 
+import switchsum
 from switchsum.spark import run_ranks
+from switchsum.spark._attempt import Cluster
 
 
 @pytest.mark.parametrize("shape", ["a partition a rank", "more partitions", "a union"])
@@ -56,3 +58,15 @@ def test_one_ranks_exception_is_raised_on_the_driver_without_a_retry(sc, tmp_pat
 def test_more_ranks_than_slots_are_refused_at_once(sc):
     with pytest.raises(ValueError, match="ranks is 5, but the executors can run only 4 tasks"):
         run_ranks(sc.range(5), lambda group, rows: None, ranks=5)
+
+
+def test_dynamic_allocation_with_no_executor_is_named_at_once(sc, monkeypatch):
+    # A local session always has its executor.
+    monkeypatch.setattr(Cluster, "task_slots", lambda _: 0)
+    conf, key = sc._jsc.sc().conf(), "spark.dynamicAllocation.enabled"
+    conf.set(key, "true")
+    try:
+        with pytest.raises(switchsum.Error, match=f"set {key} to false"):
+            run_ranks(sc.range(5), lambda group, rows: None)
+    finally:
+        conf.remove(key)

@@ -1,18 +1,14 @@
 import numpy as np
 import pytest
 
-from support import ROOT
-
 for module in ("pyspark", "pyarrow", "scipy"):
     pytest.importorskip(module, reason=f"{module} is not installed")
 
 from pyspark.ml import Pipeline, PipelineModel, classification  # noqa: E402
-from pyspark.ml.feature import VectorAssembler  # noqa: E402
 from pyspark.ml.linalg import Vectors  # noqa: E402
 
 from switchsum.spark.ml import KMeans, LinearSVC, LogisticRegression  # noqa: E402
 
-TABLES = ROOT.parent / "shared/data/tables"
 SCHEMA = "features array<double>, label double, weight double"
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*holds arrays")
@@ -91,22 +87,32 @@ def test_a_pipeline_and_its_model_survive_saving(table, tmp_path):
     assert all(row.prediction == (row.probability[1] > 0.9) for row in rows)
 
 
-def test_accuracy_on_the_breast_cancer_table_is_within_a_point_of_mllibs(spark):
-    if not TABLES.is_dir():
-        pytest.skip(f"{TABLES} is absent")
-    train, test = (
-        spark.read.csv(str(TABLES / f"breast-cancer-{part}.csv"), header=True, inferSchema=True)
-        for part in ("train", "test")
-    )
-    assemble = VectorAssembler(inputCols=train.columns[:-1], outputCol="features").transform
+@pytest.mark.parametrize("starts", [[1.7e9, 1.7e9 + 60], [0, 0, 1.7e12, 1.7e12 + 60]])
+@pytest.mark.parametrize("width", [2, 8], ids=["dense", "sparse"])
+def test_k_means_separates_close_clusters_in_a_far_column(spark, starts, width):
+    times = [starts[row % len(starts)] + row % 3 - 1 for row in range(84)]
+    rows = [
+        (Vectors.sparse(width, {0: it, 1 + row % (width - 1): 1}),) for row, it in enumerate(times)
+    ]
+    model = KMeans(k=len(set(starts)), numRanks=2).fit(spark.createDataFrame(rows, ["features"]))
+    centres = sorted(centre[0] for centre in model.clusterCenters())
+    np.testing.assert_allclose(centres, sorted(set(starts)), rtol=0, atol=0.01)
 
-    def accuracy(estimator):
-        model = estimator(labelCol="target", regParam=0.01).fit(assemble(train))
-        return np.mean(
-            [it.prediction == it.target for it in model.transform(assemble(test)).collect()]
-        )
 
-    assert abs(accuracy(LogisticRegression) - accuracy(classification.LogisticRegression)) <= 0.01
+@pytest.mark.parametrize("width", [2, 8], ids=["dense", "sparse"])
+def test_moving_a_feature_far_from_0_changes_only_the_intercept(spark, width):
+    random = np.random.default_rng(3)
+    times = random.integers(-20, 20, 100)
+    labels = (times + random.normal(size=100) * 10 > 0).astype(float).tolist()
+
+    def fit(start):
+        vectors = [Vectors.sparse(width, {0: start + it, 1 + it % (width - 1): 1}) for it in times]
+        frame = spark.createDataFrame(zip(vectors, labels, strict=True), ["features", "label"])
+        return LogisticRegression(regParam=0.01, tol=1e-14, numRanks=2).fit(frame)
+
+    near, far = fit(0), fit(1.7e12)
+    np.testing.assert_allclose(far.coefficients, near.coefficients, rtol=0, atol=1e-6)
+    assert far.intercept + 1.7e12 * far.coefficients[0] == pytest.approx(near.intercept, abs=1e-3)
 
 
 @pytest.mark.parametrize(
