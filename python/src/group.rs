@@ -1,47 +1,18 @@
 //! A group, for one Python thread at a time.
 
-use std::str::FromStr;
+use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use switchsum::{Aborter, Collective, DataType, ErrorKind, Operation, Reduction, UnknownName};
+use switchsum::{Aborter, Descriptors, ErrorKind};
 
-use crate::bytes::Buffers;
+use crate::call::{Call, Request};
 use crate::config::{self, Variables};
 use crate::handle::Handle;
 use crate::hooks::{self, blocking, raise};
 
-/// The fields of `switchsum._call.Call`.
-#[derive(FromPyObject)]
-struct Call<'py> {
-    collective: String,
-    data_type: String,
-    input: Bound<'py, PyAny>,
-    output: Bound<'py, PyAny>,
-    op: String,
-    precise: bool,
-    root: usize,
-}
-
-fn parse<T: FromStr<Err = UnknownName>>(name: &str) -> PyResult<T> {
-    name.parse().map_err(|error: UnknownName| PyValueError::new_err(error.to_string()))
-}
-
-impl Call<'_> {
-    fn parts(&self) -> PyResult<(Operation, DataType, Buffers)> {
-        let reduction = Reduction::new(parse(&self.op)?, self.precise);
-        let operation = match parse(&self.collective)? {
-            Collective::AllReduce => Operation::AllReduce(reduction),
-            Collective::Reduce => Operation::Reduce(reduction, self.root),
-            Collective::ReduceScatter => Operation::ReduceScatter(reduction),
-            Collective::Broadcast => Operation::Broadcast(self.root),
-            Collective::AllGather => Operation::AllGather,
-            Collective::Barrier => Operation::Barrier,
-        };
-        Ok((operation, parse(&self.data_type)?, Buffers::new(&self.input, &self.output)?))
-    }
-}
+/// The fields of `switchsum.Info`.
+type Info = (String, &'static str, usize, usize, Option<String>, bool, &'static str, Vec<usize>);
 
 /// One rank's end of a job.
 #[pyclass(frozen, module = "switchsum._native")]
@@ -54,14 +25,28 @@ pub struct Group {
     rank: usize,
     #[pyo3(get)]
     world_size: usize,
-    /// The fields of `switchsum.Info`.
-    #[pyo3(get)]
-    info: (String, &'static str, usize, usize, Option<String>, bool),
+    descriptors: Descriptors,
     /// For when the group is closed, or in another thread's hands.
-    last_stats: Mutex<switchsum::Stats>,
+    last_seen: Mutex<(switchsum::Info, switchsum::Stats)>,
 }
 
 impl Group {
+    fn of(group: switchsum::Group) -> Self {
+        Self {
+            aborter: Mutex::new(Some(group.aborter())),
+            process: std::process::id(),
+            rank: group.rank(),
+            world_size: group.world_size(),
+            descriptors: group.descriptors(),
+            last_seen: Mutex::new((group.info().clone(), group.stats())),
+            open: Mutex::new(Some(group)),
+        }
+    }
+
+    fn last_seen(&self) -> MutexGuard<'_, (switchsum::Info, switchsum::Stats)> {
+        self.last_seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Never waits: threads queue on a lock in Python, where Ctrl-C reaches them.
     fn lock(&self) -> PyResult<MutexGuard<'_, Option<switchsum::Group>>> {
         match self.open.try_lock() {
@@ -94,35 +79,74 @@ impl Group {
         config.interrupt = Some(Arc::new(hooks::is_signalled));
         config.notice = Some(Arc::new(hooks::warn));
         let group = blocking(py, is_main_thread, || switchsum::Group::join(config))?;
-        let group = group.map_err(raise)?;
-        let it = group.info().clone();
-        Ok(Self {
-            aborter: Mutex::new(Some(group.aborter())),
-            process: std::process::id(),
-            rank: group.rank(),
-            world_size: group.world_size(),
-            info: (it.job, it.algorithm.name(), it.slots, it.lanes, it.fallback, it.offload),
-            last_stats: Mutex::default(),
-            open: Mutex::new(Some(group)),
-        })
+        group.map(Self::of).map_err(raise)
     }
 
-    fn call(&self, py: Python<'_>, call: Call<'_>, is_main_thread: bool) -> PyResult<()> {
-        let (operation, data_type, mut buffers) = call.parts()?;
-        let work = || self.with(|group| group.call(operation, data_type, &mut buffers));
-        blocking(py, is_main_thread, work)??.map_err(raise)
+    /// For a message, gives the rank at the other end.
+    fn call(
+        &self,
+        py: Python<'_>,
+        call: Call<'_>,
+        is_main_thread: bool,
+    ) -> PyResult<Option<usize>> {
+        let (request, data_type, mut buffers) = call.parts()?;
+        let work = |group: &mut switchsum::Group| match request {
+            Request::Operation(it) => group.call(it, data_type, &mut buffers).map(|()| None),
+            Request::Transfer(it) => group.transfer(it, data_type, &mut buffers),
+        };
+        blocking(py, is_main_thread, || self.with(work))??.map_err(raise)
     }
 
     fn call_async(&self, call: Call<'_>) -> PyResult<Handle> {
-        let (operation, data_type, buffers) = call.parts()?;
-        self.with(|group| Handle::new(group.call_async(operation, data_type, buffers)))
+        let (request, data_type, buffers) = call.parts()?;
+        self.with(|group| match request {
+            Request::Operation(it) => {
+                Handle::new(group.call_async(it, data_type, buffers), |_| None)
+            }
+            Request::Transfer(it) => {
+                Handle::new(group.transfer_async(it, data_type, buffers), |it| it.1)
+            }
+        })
     }
 
-    /// The fields of `switchsum.Stats`: read anew if `refresh`, which needs the group to be free.
-    fn stats(&self, refresh: bool) -> [u64; 7] {
-        let fresh = refresh.then(|| self.with(|group| group.stats()).ok()).flatten();
-        let mut it = self.last_stats.lock().unwrap_or_else(PoisonError::into_inner);
-        *it = fresh.unwrap_or(*it);
+    fn shrink(&self, py: Python<'_>, is_main_thread: bool) -> PyResult<Self> {
+        let smaller = blocking(py, is_main_thread, || self.with(switchsum::Group::shrink))??;
+        let smaller = smaller.map_err(raise)?;
+        // It would reach the new group.
+        self.aborter().take();
+        Ok(Self::of(smaller))
+    }
+
+    fn descriptors(&self) -> Vec<RawFd> {
+        self.descriptors.list()
+    }
+
+    /// Reads the info and the stats anew, if the group is open and free.
+    fn refresh(&self, py: Python<'_>) {
+        if let Ok(seen) =
+            py.detach(|| self.with(|group| (group.refresh_info().clone(), group.stats())))
+        {
+            *self.last_seen() = seen;
+        }
+    }
+
+    fn info(&self) -> Info {
+        let it = self.last_seen().0.clone();
+        (
+            it.job,
+            it.algorithm.name(),
+            it.slots,
+            it.lanes,
+            it.fallback,
+            it.offload,
+            it.path.name(),
+            it.former_ranks,
+        )
+    }
+
+    /// The fields of `switchsum.Stats`.
+    fn stats(&self) -> [u64; 7] {
+        let it = self.last_seen().1;
         [
             it.calls,
             it.packets_sent,

@@ -8,6 +8,7 @@
 //! ```
 
 mod bytes;
+mod call;
 mod config;
 mod group;
 mod handle;

@@ -26,14 +26,14 @@ TYPES = {
 
 def wire_type(collective: str, name: str) -> str:
     """The type that elements called `name` travel as. Any type can be moved, as bytes."""
-    if name in TYPES or collective in ("broadcast", "all_gather"):
+    if name in TYPES or collective not in ("all_reduce", "reduce", "reduce_scatter"):
         return TYPES.get(name, "u8")
     raise TypeError(f"{collective} does not support {name}; convert to one of {', '.join(TYPES)}")
 
 
-def checked_root(root: int, world_size: int) -> int:
+def checked_root(root: int, world_size: int, role: str = "the root") -> int:
     if not 0 <= operator.index(root) < world_size:
-        raise ValueError(f"the root is {root}, and must be from 0 to {world_size - 1}")
+        raise ValueError(f"{role} is {root}, and must be from 0 to {world_size - 1}")
     return root
 
 
@@ -43,7 +43,7 @@ def _name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def _checked(collective: str, array: object) -> NDArray[Any]:
+def checked_array(collective: str, array: object) -> NDArray[Any]:
     if not isinstance(array, np.ndarray):
         raise TypeError(
             f"{collective} works in place on a NumPy array, and got {type(array).__name__}; "
@@ -75,7 +75,7 @@ def prepare(
     root: int = 0,
 ) -> Call:
     """Checks the arrays of a call. For a call in place, `input` is `output`."""
-    target = _checked(collective, output)
+    target = checked_array(collective, output)
     if not target.flags.writeable:
         raise ValueError(f"{collective} writes to its array, which is read-only; pass array.copy()")
     if not isinstance(op, str):
@@ -84,7 +84,7 @@ def prepare(
     written, copy_in, copy_back = _flat(target)
     read = written
     if input is not output:
-        source = _checked(collective, input)
+        source = checked_array(collective, input)
         if not np.can_cast(source.dtype, target.dtype, "equiv"):
             raise TypeError(
                 f"{collective} needs one type, but the input is {source.dtype} "

@@ -25,6 +25,17 @@ class Copy:
     memory: Sequence[NDArray[Any]]
 
 
+@dataclass(frozen=True, slots=True)
+class Route:
+    """The arguments of a call that goes from rank to rank."""
+
+    #: The other end of a message; for `recv`, `None` is any rank.
+    peer: int | None = None
+    tag: int = 0
+    send_counts: list[int] | None = None
+    recv_counts: list[int] | None = None
+
+
 def _overlaps(first: NDArray[Any], second: NDArray[Any]) -> bool:
     # Two columns of a matrix lie between each other's ends, and still share nothing.
     return bool(np.may_share_memory(first, second, _MOST_WORK))  # type: ignore[arg-type, unused-ignore]
@@ -49,6 +60,7 @@ class Call:
     copy_in: Copy | None = None
     #: Moves the result to where the caller wants it, if that is not `output`.
     copy_back: Copy | None = None
+    route: Route | None = None
 
     def __post_init__(self) -> None:
         # Results arrive while input is still being read.
@@ -60,6 +72,11 @@ class Call:
     def barrier(cls) -> Call:
         nothing = np.empty(0, np.uint8)
         return cls("barrier", "u8", nothing, nothing)
+
+    @property
+    def is_message(self) -> bool:
+        """Collectives end in the order that they were started, and messages in any."""
+        return self.collective in ("send", "recv")
 
     def must_wait_for(self, earlier: Call) -> bool:
         """Whether a copy would break their order if this started before `earlier` is finished.

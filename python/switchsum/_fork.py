@@ -1,7 +1,7 @@
-"""Keeps a forked child from holding its parent's control connections open.
+"""Keeps a forked child from holding its parent's connections open.
 
-Ranks learn of a death when the dead rank's connection closes. A DataLoader's workers outlive a
-killed rank by seconds, and with their copies of its socket it would seem only to be silent.
+Ranks learn of a death when the dead rank's connections close. A DataLoader's workers outlive a
+killed rank by seconds, and with their copies of its sockets it would seem only to be silent.
 """
 
 import contextlib
@@ -11,45 +11,52 @@ import stat
 
 from . import _native
 
-#: For each open group, its controller's address and whether this process runs that controller.
-_controllers: dict[int, tuple[tuple[str, int], bool]] = {}
+#: Each open group, and the port of the controller that this process runs for it, if it does.
+_groups: dict[_native.Group, int | None] = {}
+#: While forking: the groups' descriptors, each with its inode in case its number is reused.
+_connections: set[tuple[int, int]] = set()
 
 
-def disown_in_children(member: object, variables: dict[str, str], rank: int) -> None:
+def disown_in_children(group: _native.Group, variables: dict[str, str]) -> None:
     config = _native.Config(variables)
-    if address := config.controller:
+    is_here = not config.switch and group.rank == 0
+    _groups[group] = config.controller.port if is_here and config.controller else None
+
+
+def forget(group: _native.Group) -> None:
+    _groups.pop(group, None)
+
+
+def _note_connections() -> None:
+    _connections.clear()
+    for descriptor in [it for group in list(_groups) for it in group.descriptors()]:
         with contextlib.suppress(OSError):
-            controller = (socket.gethostbyname(address.host), address.port)
-            _controllers[id(member)] = (controller, not config.switch and rank == 0)
+            _connections.add((descriptor, os.fstat(descriptor).st_ino))
 
 
-def forget(member: object) -> None:
-    _controllers.pop(id(member), None)
-
-
-def _is_control(descriptor: int) -> bool:
-    if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+def _is_connection(descriptor: int) -> bool:
+    status = os.fstat(descriptor)
+    if not stat.S_ISSOCK(status.st_mode):
         return False
     # Saying that it is non-blocking keeps Python from making it so, for the parent too.
     kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
     with socket.socket(socket.AF_INET, kind, 0, os.dup(descriptor)) as it:
-        own = it.getsockname()
         if it.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) != socket.SOCK_STREAM:
             return False
-        hosted = [(port,) for (_, port), is_here in _controllers.values() if is_here]
-        return own[1:] in hosted or any(it.getpeername() == at for at, _ in _controllers.values())
+        is_hosted = it.getsockname()[1:] in [(port,) for port in _groups.values()]
+        return is_hosted or (descriptor, status.st_ino) in _connections
 
 
 def _disown() -> None:
-    if not _controllers:
+    if not _groups:
         return
     with contextlib.suppress(OSError), open(os.devnull) as nothing:
         for descriptor in map(int, os.listdir("/dev/fd")):
             with contextlib.suppress(OSError):
-                if _is_control(descriptor):
+                if _is_connection(descriptor):
                     # The number stays taken, since the group's remains still hold it.
                     os.dup2(nothing.fileno(), descriptor, inheritable=False)
-    _controllers.clear()
+    _groups.clear()
 
 
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(before=_note_connections, after_in_child=_disown)

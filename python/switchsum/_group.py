@@ -5,15 +5,17 @@ from __future__ import annotations
 import weakref
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
 
 from numpy.typing import NDArray
 
+from . import _transfers
 from ._arrays import checked_root, prepare
 from ._call import Call
 from ._handle import Handle
 from ._member import Member, describe
 from ._settings import Settings, as_variables, over_environment
+from ._transfers import Counts
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -30,14 +32,18 @@ class Info:
     """What a job was granted."""
 
     job: str
-    #: `switch` or `ring`.
+    #: `switch`, or `ring` for any path with no switch.
     algorithm: str
     slots: int
     lanes: int
-    #: Why the job is on the ring, unless it asked for that.
+    #: Why the job is off the switch, unless it asked for that.
     fallback: str | None
     #: Whether the kernel takes this rank's packets for the switch in batches.
     offload: bool
+    #: The way that its collectives take now: `switch`, `direct` or `ring`.
+    path: str = ""
+    #: For a group that `shrink` gave: what each of its ranks was in the old one.
+    former_ranks: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ class Group:
             heartbeat_timeout=heartbeat_timeout,
             ports=ports,
         )
-        self._join(as_variables(settings))
+        self._adopt(Member(as_variables(settings)))
 
     @classmethod
     def from_env(cls, **overrides: Unpack[Settings]) -> Self:
@@ -110,12 +116,16 @@ class Group:
 
     @classmethod
     def _joined(cls, variables: dict[str, str]) -> Self:
+        return cls._of(Member(variables))
+
+    @classmethod
+    def _of(cls, member: Member) -> Self:
         group = cls.__new__(cls)
-        group._join(variables)
+        group._adopt(member)
         return group
 
-    def _join(self, variables: dict[str, str]) -> None:
-        self._member = Member(variables)
+    def _adopt(self, member: Member) -> None:
+        self._member = member
         self._finalizer = weakref.finalize(self, self._member.release)
 
     @property
@@ -131,12 +141,13 @@ class Group:
     @property
     def info(self) -> Info:
         """What the job was granted."""
-        return Info(*self._member.native.info)
+        fields = self._member.refreshed().info()
+        return Info(*fields[:7], tuple(fields[7]))
 
     @property
     def stats(self) -> Stats:
         """What this rank has done."""
-        return Stats(*self._member.stats())
+        return Stats(*self._member.refreshed().stats())
 
     def all_reduce(self, array: A, op: Op = "sum", *, precise: bool = False) -> A:
         """Replaces `array` on every rank with the reduction of all ranks' arrays.
@@ -167,6 +178,38 @@ class Group:
         """Returns once every rank has called it."""
         self._call(Call.barrier(), None)
 
+    def all_to_all(
+        self, input: NDArray[Any], output: A, send_counts: Counts = None, recv_counts: Counts = None
+    ) -> A:
+        """Sends part r of `input` to rank r, and fills part r of `output` from it.
+
+        The counts give each part's elements. Without them the parts are equal.
+        """
+        call = _transfers.all_to_all(self.world_size, input, output, send_counts, recv_counts)
+        return self._call(call, output)
+
+    def gather(
+        self, input: NDArray[Any], output: A | None = None, root: int = 0, counts: Counts = None
+    ) -> A | None:
+        """Fills the root's `output` with every rank's `input`. Only its `counts` matter."""
+        call = _transfers.gather(self.rank, self.world_size, input, output, root, counts)
+        return self._call(call, output)
+
+    def scatter(
+        self, input: NDArray[Any] | None, output: A, root: int = 0, counts: Counts = None
+    ) -> A:
+        """Gives rank r part r of the root's `input`. Only its `counts` matter."""
+        call = _transfers.scatter(self.rank, self.world_size, input, output, root, counts)
+        return self._call(call, output)
+
+    def send(self, array: NDArray[Any], dst: int, tag: int = 0) -> None:
+        """Sends `array` to rank `dst`. It may wait for the `recv`, which must match its size."""
+        self._call(_transfers.send(self.world_size, array, dst, tag), None)
+
+    def recv(self, array: NDArray[Any], src: int | None = None, tag: int = 0) -> int:
+        """Fills `array` with the next message with `tag` from `src`, or any. Returns the sender."""
+        return cast(int, self._member.call(_transfers.recv(self.world_size, array, src, tag)))
+
     def all_reduce_async(self, array: A, op: Op = "sum", *, precise: bool = False) -> Handle[A]:
         """Starts `all_reduce` in the background."""
         return self._start(prepare("all_reduce", array, array, op, precise), array)
@@ -194,6 +237,44 @@ class Group:
     def barrier_async(self) -> Handle[None]:
         """Starts `barrier` in the background."""
         return self._start(Call.barrier(), None)
+
+    def all_to_all_async(
+        self, input: NDArray[Any], output: A, send_counts: Counts = None, recv_counts: Counts = None
+    ) -> Handle[A]:
+        """Starts `all_to_all` in the background."""
+        call = _transfers.all_to_all(self.world_size, input, output, send_counts, recv_counts)
+        return self._start(call, output)
+
+    def gather_async(
+        self, input: NDArray[Any], output: A | None = None, root: int = 0, counts: Counts = None
+    ) -> Handle[A | None]:
+        """Starts `gather` in the background."""
+        call = _transfers.gather(self.rank, self.world_size, input, output, root, counts)
+        return self._start(call, output)
+
+    def scatter_async(
+        self, input: NDArray[Any] | None, output: A, root: int = 0, counts: Counts = None
+    ) -> Handle[A]:
+        """Starts `scatter` in the background."""
+        call = _transfers.scatter(self.rank, self.world_size, input, output, root, counts)
+        return self._start(call, output)
+
+    def send_async(self, array: NDArray[Any], dst: int, tag: int = 0) -> Handle[None]:
+        """Starts `send` in the background."""
+        return self._start(_transfers.send(self.world_size, array, dst, tag), None)
+
+    def recv_async(self, array: NDArray[Any], src: int | None = None, tag: int = 0) -> Handle[int]:
+        """Starts `recv` in the background. The handle gives the sender."""
+        return self._start(_transfers.recv(self.world_size, array, src, tag), 0)
+
+    def shrink(self) -> Self:
+        """After a rank has died, gives the others a new group, numbered in their old order.
+
+        Every rank that lives must call it, or close its group. Survivors may differ on whether the
+        last call finished, so broadcast the program's state next. A rank that is not among more
+        than half of the old ranks, or exactly half that the controller admits, gets an `Error`.
+        """
+        return self._of(self._member.shrink())
 
     def _root(self, root: int) -> int:
         return checked_root(root, self.world_size)

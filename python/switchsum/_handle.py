@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Generator
 from datetime import timedelta
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from ._call import Call
 from ._member import Member
@@ -30,8 +30,9 @@ class Handle(Generic[T]):
         self._result = result
         self._call = member.start(call)
         self._native = self._call.native
+        self._is_message, self._is_recv = call.is_message, call.collective == "recv"
         if call.copy_back:
-            member.finish_later(self._settle)
+            member.finish_later(self._settle, not self._is_message)
 
     def done(self) -> bool:
         """Whether the call has ended, well or not."""
@@ -42,7 +43,7 @@ class Handle(Generic[T]):
         return True
 
     def wait(self, timeout: float | timedelta | None = None) -> T:
-        """Blocks until the call ends, and returns the array that holds its result.
+        """Blocks until the call ends, and returns what its blocking form would.
 
         Raises the call's `Error`, or `TimeoutError` after `timeout` seconds, while the call goes
         on. Ctrl-C aborts the group.
@@ -53,7 +54,7 @@ class Handle(Generic[T]):
         if not self._member.wait(self._call, math.inf if timeout is None else timeout):
             raise TimeoutError(f"the call has not ended after {timeout} s, and goes on")
         self._call.finish()
-        return self._result
+        return cast(T, self._call.peer) if self._is_recv else self._result
 
     def _settle(self) -> None:
         # Whoever waits next is told of any error.
@@ -68,7 +69,7 @@ class Handle(Generic[T]):
             self._settle()
             callback(self)
 
-        self._member.finish_later(task)
+        self._member.finish_later(task, not self._is_message)
 
     def __await__(self) -> Generator[Any, None, T]:
         # Here, since it is slow to import and whoever awaits has done so already.

@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 from typing import TypeVar
 
 from . import _fork, _native
@@ -32,11 +33,12 @@ class Started:
         self.native = native
         #: Until it is finished.
         self.call: Call | None = call
+        self.peer: int | None = None
         self._lock = threading.Lock()
 
     def finish(self) -> None:
         """For a call that has ended: raises its error, or puts its result in place."""
-        self.native.check()
+        self.peer = self.native.check()
         with self._lock:
             if self.call and self.call.copy_back:
                 self.call.copy_back.run()
@@ -55,20 +57,22 @@ def describe(error: BaseException) -> str:
 class Member:
     """What `Group` and the PyTorch backend share."""
 
-    def __init__(self, variables: dict[str, str]) -> None:
-        self.native = _native.Group(variables, _is_main_thread())
+    def __init__(self, variables: dict[str, str], native: _native.Group | None = None) -> None:
+        self.native = native or _native.Group(variables, _is_main_thread())
+        self._variables = variables
         self._process = os.getpid()
         if self.native.world_size > 1:
-            _fork.disown_in_children(self, variables, self.native.rank)
+            _fork.disown_in_children(self.native, variables)
         # Re-entrant, so that a signal handler that uses the group gets an error and no deadlock.
         self._lock = threading.RLock()
         self._finisher: threading.Thread | None = None
         self._to_finish: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._finisher_lock = threading.RLock()
         self._is_closed = False
-        #: Calls in the background, oldest first, and those of them that end in a copy.
+        #: Collectives in the background, oldest first, and those of them that end in a copy.
         self._unfinished: deque[Started] = deque()
         self._uncopied: deque[Started] = deque()
+        self._messages: list[Started] = []
         self._queue_lock = threading.RLock()
         #: A controller that was opened for this job, and must outlive it.
         self.rendezvous: _native.Rendezvous | None = None
@@ -85,18 +89,20 @@ class Member:
                 "argument",
             )
 
-    def call(self, call: Call) -> None:
-        self._submit(call, lambda: self.native.call(call, _is_main_thread()))
+    def call(self, call: Call) -> int | None:
+        """For a message, returns the rank at the other end."""
+        peer = self._submit(call, lambda: self.native.call(call, _is_main_thread()))
         self.finish_ended()
         if call.copy_back:
             call.copy_back.run()
+        return peer
 
     def start(self, call: Call) -> Started:
         def start() -> Started:
             started = Started(self.native.call_async(call), call)
             with self._queue_lock:
-                self._unfinished.append(started)
-                if call.copy_back:
+                (self._messages if call.is_message else self._unfinished).append(started)
+                if call.copy_back and not call.is_message:
                     self._uncopied.append(started)
             return started
 
@@ -107,7 +113,7 @@ class Member:
         self.check_process()
         while True:
             with self._lock:
-                earlier = self._obstacle(call) if self._unfinished else None
+                earlier = self._obstacle(call) if self._unfinished or self._messages else None
                 if earlier is None:
                     if call.copy_in:
                         call.copy_in.run()
@@ -117,7 +123,8 @@ class Member:
     def _obstacle(self, call: Call) -> Started | None:
         with self._queue_lock:
             self.finish_ended()
-            for started in reversed(self._unfinished if call.copy_in else self._uncopied):
+            collectives = self._unfinished if call.copy_in else self._uncopied
+            for started in chain(reversed(collectives), self._messages):
                 if (earlier := started.call) and call.must_wait_for(earlier):
                     return started
         return None
@@ -138,32 +145,46 @@ class Member:
     def finish_ended(self) -> None:
         """Puts the results of ended calls in place, so that no later call seems to end first."""
         with self._queue_lock:
+            ended = [it for it in self._messages if it.native.wait_for(0)]
+            for started in ended:
+                self._messages.remove(started)
             while self._unfinished and self._unfinished[0].native.wait_for(0):
-                started = self._unfinished.popleft()
-                if self._uncopied and self._uncopied[0] is started:
+                ended.append(self._unfinished.popleft())
+                if self._uncopied and self._uncopied[0] is ended[-1]:
                     self._uncopied.popleft()
+            for started in ended:
                 # Whoever waits for that call is told of any error.
                 with contextlib.suppress(Exception):
                     started.finish()
 
-    def stats(self) -> list[int]:
-        if self.is_inherited() or not self._lock.acquire(blocking=False):
-            return self.native.stats(False)
-        try:
-            return self.native.stats(True)
-        finally:
-            self._lock.release()
+    def refreshed(self) -> _native.Group:
+        """The native group, with its info and stats read anew unless a call has it."""
+        if not self.is_inherited() and self._lock.acquire(blocking=False):
+            try:
+                self.native.refresh()
+            finally:
+                self._lock.release()
+        return self.native
+
+    def shrink(self) -> Member:
+        self.check_process()
+        with self._lock:
+            smaller = Member(self._variables, self.native.shrink(_is_main_thread()))
+        self.close()
+        return smaller
 
     def is_finisher(self) -> bool:
         """Whether this is the thread that runs callbacks."""
         return threading.current_thread() is self._finisher
 
-    def finish_later(self, task: Callable[[], object]) -> None:
-        """Runs `task` on the finisher, after the tasks before it.
+    def finish_later(self, task: Callable[[], object], in_order: bool = True) -> None:
+        """Runs `task` on the finisher, after the tasks before it, or else on a thread of its own.
 
         The thread that moves packets never runs Python code for a call: the link would idle
         whenever another thread held the GIL.
         """
+        if not in_order:
+            return threading.Thread(target=task, name="switchsum-message", daemon=True).start()
         with self._finisher_lock:
             if not self._is_closed:
                 if self._finisher is None:
@@ -198,11 +219,11 @@ class Member:
             return
         try:
             with self._lock:
-                self.native.stats(True)
+                self.native.refresh()
                 self.native.close(_is_main_thread())
                 self.rendezvous = None
         finally:
-            _fork.forget(self)
+            _fork.forget(self.native)
             self.finish_ended()
             with self._finisher_lock:
                 self._is_closed = True
