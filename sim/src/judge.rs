@@ -74,10 +74,12 @@ impl Judge<'_> {
                 *kind == ErrorKind::Timeout && message.contains(&format!("rank {rank},"))
             }
             Harm::KillSwitch { .. } | Harm::StopSwitch { .. } => {
-                // With two switches away, or once they have left the controller, the ranks behind a
+                // In a tree, with two switches away, or once they have left the controller, ranks behind a
                 // switch look like hosts whose link is down.
                 let hides_ranks = self.trial.is_switch_only_path
-                    && (self.struck.len() > 1 || *kind == ErrorKind::Network);
+                    && (self.struck.len() > 1
+                        || !self.trial.scenario.parents.is_empty()
+                        || *kind == ErrorKind::Network);
                 matches!(kind, ErrorKind::SwitchLost | ErrorKind::Unreachable)
                     || (hides_ranks
                         && ["link is down", "link down"].iter().any(|it| message.contains(it)))
@@ -133,11 +135,11 @@ impl Judge<'_> {
                 silence,
             ),
         };
-        if *at > since.max(ending.began) + allowed {
-            Err("an error that came too late")
-        } else {
-            Ok(())
-        }
+        // On a ring a call still moves when a late rank joins it, so its stall counts from then.
+        let is_ring = job.algorithm == Algorithm::Ring && !self.trial.direct;
+        let all = self.outcome.endings.iter().filter(|it| is_ring && it.began <= *at);
+        let began = all.map(|it| it.began).fold(ending.began, Duration::max);
+        if *at > since.max(began) + allowed { Err("an error that came too late") } else { Ok(()) }
     }
 
     fn check_groups(&self) -> Result<(), String> {

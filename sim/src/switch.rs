@@ -91,7 +91,7 @@ impl<const BITS: u32> Switch<BITS> {
                         .install(&entry)
                         .map_err(|error| Violation::Unexpected(error.to_string()))?;
                 }
-                Action::Remove(job) => drop(self.pipeline.remove(job)),
+                Action::Remove(job) => self.pipeline.remove(job),
             }
         }
         if let Some(at) = self.controller.poll_timeout() {

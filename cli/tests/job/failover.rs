@@ -27,7 +27,7 @@ fn mixed_call(group: &mut Group, inputs: &[Vec<u8>], index: usize) -> u64 {
     let mut data = inputs[kind][index % 100 * 8..][..count * data_type.size()].to_vec();
     let mut floats = gradients(group.rank(), count.min(60_000));
     match index % 11 {
-        0 => group.all_gather(&data[..count / 4].to_vec(), &mut data[..count]),
+        0 => group.all_gather(&data.clone()[..count / 4], &mut data[..count]),
         1 => group.broadcast(&mut data, root),
         2 => group.reduce(&mut floats, Op::Sum, root),
         3 => group.reduce_scatter(&floats.clone(), &mut floats[..count.min(60_000) / 4], Op::Avg),

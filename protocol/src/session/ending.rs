@@ -42,7 +42,9 @@ impl Session {
         self.set_time(now);
         let wait = match self.phase {
             Phase::Leaving(..) | Phase::Closed => return,
-            Phase::Running => self.settings.heartbeat_timeout + self.heartbeat(),
+            // A silent rank is given up sooner. This outlasts an outage, and bounds the wait for one
+            // that is alive and held up.
+            Phase::Running => 2 * (self.settings.heartbeat_timeout + self.heartbeat()),
             _ => FAREWELL,
         };
         // A job too short for the usual warning.

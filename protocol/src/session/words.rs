@@ -78,6 +78,9 @@ pub fn lost_rank(mesh: &Mesh, loss: &Loss, timeout: Duration) -> Failure {
             );
             return Failure::new(ErrorKind::RankLost, message);
         }
+        Fault::Closed if mesh.peers[rank].left_after.is_some() => {
+            "had finished, and went before this rank had all that it needed".into()
+        }
         Fault::Closed => DIED.into(),
         Fault::Silent(_) => format!("{silent}: it is stopped, or its host or link is down"),
         Fault::Garbled => "sent a frame that is not valid".into(),
