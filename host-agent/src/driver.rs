@@ -213,12 +213,16 @@ impl Driver {
     }
 
     fn with_session<T>(&self, work: impl Fn(&mut Session, Duration) -> T) -> T {
-        let mut result = None;
-        let step = |_: &mut Backlog| {
-            let mut agent = self.agent.lock();
+        self.with_agent(|agent| {
             let now = agent.now();
-            result.replace(work(&mut agent.session, now)).is_none()
-        };
+            work(&mut agent.session, now)
+        })
+    }
+
+    /// Takes a turn of its own, for which the background thread makes way.
+    pub fn with_agent<T>(&self, work: impl Fn(&mut Agent) -> T) -> T {
+        let mut result = None;
+        let step = |_: &mut Backlog| result.replace(work(&mut self.agent.lock())).is_none();
         self.drive(step, None);
         result.expect("the step has run")
     }

@@ -134,9 +134,8 @@ impl Group {
     /// [`Group::info`] as of the last call that ended, in the background too.
     pub fn refresh_info(&mut self) -> &Info {
         if lock(&self.driver.snapshot).path != self.info.path && !self.is_replaced {
-            let agent = self.driver.agent.clone();
-            agent.waker.wake();
-            self.describe(&agent.lock());
+            self.info = self.driver.with_agent(|agent| Info::of(agent));
+            lock(&self.driver.snapshot).path = self.info.path;
         }
         &self.info
     }

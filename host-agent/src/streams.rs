@@ -1,12 +1,13 @@
 //! A rank's TCP sockets, by the numbers that its session gives them.
 
 use std::collections::BTreeMap;
-use std::io::{IoSlice, Write};
+use std::io::IoSlice;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::PollFlags;
+use socket2::SockRef;
 use switchsum_protocol::control::Connection;
 
 use crate::socket;
@@ -76,7 +77,9 @@ impl Streams {
         else {
             return 0;
         };
-        let written = match (&*stream.socket).write_vectored(slices) {
+        // Not `writev`, which raises SIGPIPE in a program that does not ignore it.
+        let socket = SockRef::from(&*stream.socket);
+        let written = match socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL) {
             Ok(written) => written,
             Err(error) if socket::is_transient(&error) => 0,
             Err(_) => return 0,

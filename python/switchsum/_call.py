@@ -86,4 +86,9 @@ class Call:
         written = earlier.copy_back.memory if earlier.copy_back else [earlier.output]
         if self.copy_in and _any_overlap(self.copy_in.memory, written):
             return True
+        # A message may end before or after any other call, and so may the copy that follows.
+        copied = self.copy_back.memory if self.copy_back else []
+        is_unordered = self.is_message or earlier.is_message
+        if is_unordered and _any_overlap(copied, [earlier.input, *written]):
+            return True
         return bool(earlier.copy_back) and _any_overlap([self.input, self.output], written)

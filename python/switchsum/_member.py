@@ -123,7 +123,7 @@ class Member:
     def _obstacle(self, call: Call) -> Started | None:
         with self._queue_lock:
             self.finish_ended()
-            collectives = self._unfinished if call.copy_in else self._uncopied
+            collectives = self._unfinished if call.copy_in or call.copy_back else self._uncopied
             for started in chain(reversed(collectives), self._messages):
                 if (earlier := started.call) and call.must_wait_for(earlier):
                     return started

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -65,6 +66,22 @@ def test_a_recv_that_waits_holds_up_no_copy_and_no_callback(join):
         assert inbox.tolist() == [[5, 0], [6, 0]]
 
     on_each(join(2), lambda group: asyncio.run(work(group)))
+
+
+def test_a_copied_result_does_not_overtake_a_send_of_the_same_memory(join):
+    def work(group):
+        array = np.full(1 << 18, group.rank)
+        if group.rank == 0:
+            group.send_async(array, 1, tag=1)
+            group.recv(array[::2], 1, tag=2)
+            assert array[:2].tolist() == [1, 0]
+        else:
+            group.send_async(array[::2].copy(), 0, tag=2)
+            time.sleep(0.3)
+            group.recv(array, 0, tag=1)
+            assert not array.any()
+
+    on_each(join(2), work)
 
 
 def test_bad_arguments_are_refused_before_anything_is_sent(join):

@@ -58,6 +58,10 @@ fn perform(script: &str) -> switchsum::Result<()> {
             "forever" => loop {
                 group.all_reduce(&mut vec![0f32; number], Op::Sum)?;
             },
+            "last-broadcast" => {
+                group.broadcast(&mut vec![0u8; number], 0)?;
+                std::process::exit(0);
+            }
             "all-to-all" => group.all_to_all(&vec![0u8; number], &mut vec![0; number])?,
             "until-broken" => while group.all_reduce(&mut vec![0f32; number], Op::Sum).is_ok() {},
             "until-switch" => sum_until(&mut group, number, Path::Switch)?,

@@ -71,6 +71,15 @@ fn a_slow_link_does_not_make_a_rank_look_dead() {
 }
 
 #[test]
+fn a_root_that_exits_at_once_has_delivered_its_broadcast() {
+    if lacks_namespaces() {
+        return;
+    }
+    let ran = Ran::of(&mut in_rack("-n 3 --target bridge --rate 10mbit", "last-broadcast 2000000"));
+    assert_eq!(ran.code, Some(0), "{ran:#?}");
+}
+
+#[test]
 fn a_mismatch_with_a_late_rank_on_a_long_link_is_still_explained() {
     if lacks_namespaces() {
         return;

@@ -1,5 +1,7 @@
 //! Messages, all-to-all, gather and scatter, on every path.
 
+use std::time::Duration;
+
 use switchsum::{DataType, ErrorKind, Group, Op};
 
 use crate::world::{LocalSwitch, direct_config, elements, job, on_every_path};
@@ -87,6 +89,21 @@ fn a_posted_recv_holds_up_neither_a_send_nor_a_collective() {
         let mut own = [0.0];
         group.recv(&mut own, rank, 1).unwrap();
         assert_eq!(own, [5.0]);
+    });
+}
+
+#[test]
+fn a_recv_that_waits_for_long_or_in_vain_fails_no_collective() {
+    let switch = LocalSwitch::new();
+    let mut config = switch.config(2);
+    // With this, ranks that are all in a call blame the network after 5 s.
+    config.heartbeat_timeout = Duration::from_secs(3);
+    job(&config, |group| {
+        let _unanswered = group.recv_async([0], 1 - group.rank(), 0);
+        std::thread::sleep(Duration::from_secs(6));
+        let mut sum = vec![1; 1 << 20];
+        group.all_reduce(&mut sum, Op::Sum).unwrap();
+        assert!(sum == vec![2; 1 << 20]);
     });
 }
 

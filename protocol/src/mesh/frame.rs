@@ -33,6 +33,8 @@ pub enum Head {
     Output(u64),
     /// So many bytes of the receiver's inputs have been used.
     Credit(usize),
+    /// All that the receiver sends in the call of this number has come.
+    Received(u64),
 
     /// A message, whose elements are the payload if it is short.
     Offer(Offer),

@@ -263,7 +263,9 @@ impl Session {
             self.fail(now, failure.clone());
             return Err(failure);
         }
-        if self.is_idle() {
+        // A message may have been waiting for long, which says nothing of a new collective.
+        let is_collective = matches!(work, Work::Call(_) | Work::Exchange(_));
+        if self.is_idle() || (is_collective && self.calls.oldest().is_none()) {
             self.stalls.restart(self.now);
         }
         let index = |rank: Rank| usize::from(rank.0);

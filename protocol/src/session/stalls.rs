@@ -278,6 +278,9 @@ impl Session {
             };
             match (fault, self.mesh.peers[rank].left_after) {
                 (Some(stop), _) => return Err(Breakage::remote(stop.failure.clone())),
+                // The collectives that it has finished can finish here too.
+                (None, Some(finished))
+                    if self.calls.finished < finished.min(self.calls.started()) => {}
                 (None, Some(finished)) => {
                     return Err(Breakage::remote(early_exit(Rank(rank as u16), finished)));
                 }

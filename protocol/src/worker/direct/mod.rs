@@ -21,6 +21,9 @@ pub const WINDOW_BYTES: usize = 2 << 20;
 const PIECE_BYTES: usize = 32 << 10;
 /// A piece is whole blocks of any type.
 const PIECE_UNIT: usize = BLOCK * size_of::<f64>();
+/// A rank that sends another more than this in a call waits to hear that it has come. The kernel would
+/// drop what it has not yet sent if the rank exited, and a credit or a heartbeat then came.
+const UNCONFIRMED_BYTES: usize = 8 << 10;
 /// Calls under way at once.
 const MAX_CALLS: usize = 64;
 
@@ -59,6 +62,9 @@ struct Active {
     /// The pool that all of those have offered.
     offer: Option<Epoch>,
     receipt: Receipt,
+    /// The ranks that have yet to confirm what this one sends, and those that it has yet to tell.
+    unconfirmed: Vec<usize>,
+    untold: Vec<usize>,
 }
 
 pub struct Direct {
@@ -97,7 +103,19 @@ impl Direct {
             let begin = Begin { number, check, bytes: plan.sends[rank].len(), offer };
             mesh.send_frame(rank, encode(&Head::Begin(begin), &[]), Some(&receipt));
         }
-        self.calls.push_back(Active { number, check, plan, met: 0, offer, receipt });
+        let unconfirmed =
+            mesh.others().filter(|&it| plan.bytes_to(it) > UNCONFIRMED_BYTES).collect();
+        let untold = mesh.others().filter(|&it| plan.bytes_from(it) > UNCONFIRMED_BYTES).collect();
+        self.calls.push_back(Active {
+            number,
+            check,
+            plan,
+            met: 0,
+            offer,
+            receipt,
+            unconfirmed,
+            untold,
+        });
     }
 
     pub fn receive(&mut self, from: usize, head: &Head, payload: Vec<u8>) {
@@ -107,6 +125,11 @@ impl Direct {
             Head::Input(number) => queues.inputs.push_back((number, payload)),
             Head::Output(number) => queues.outputs.push_back((number, payload)),
             Head::Credit(bytes) => queues.in_flight = queues.in_flight.saturating_sub(bytes),
+            Head::Received(number) => {
+                if let Some(call) = self.calls.iter_mut().find(|it| it.number == number) {
+                    call.unconfirmed.retain(|&it| it != from);
+                }
+            }
             _ => {}
         }
     }
@@ -121,17 +144,17 @@ impl Direct {
         let (Some(call), queues) = (self.calls.front(), &self.queues[rank]) else { return true };
         let frames = queues.inputs.iter().chain(&queues.outputs);
         let queued: usize = frames.filter(|it| it.0 == call.number).map(|it| it.1.len()).sum();
-        let share = call.plan.share.as_ref().filter(|it| !it.range.is_empty());
         (call.met <= rank && queues.begins.is_empty())
-            || queued < call.plan.inputs_from(rank) + call.plan.results_from(rank)
-            || !call.plan.sends[rank].is_empty()
-            || share.is_some_and(|it| it.recipients.contains(&rank))
+            || queued < call.plan.bytes_from(rank)
+            || call.plan.bytes_to(rank) > 0
+            || call.unconfirmed.contains(&rank)
     }
 
     /// Takes the oldest call if it is done. Gives the pool that all ranks offered in it.
     pub fn pop_finished(&mut self) -> Option<Option<Epoch>> {
-        let Active { plan, met, receipt, .. } = self.calls.front()?;
+        let Active { plan, met, receipt, unconfirmed, .. } = self.calls.front()?;
         let is_done = *met == self.queues.len()
+            && unconfirmed.is_empty()
             && receipt.is_written()
             && plan.share.as_ref().is_none_or(|it| it.range.is_empty())
             && plan.sends.iter().chain(&plan.receives).all(|it| it.is_empty());
@@ -200,7 +223,7 @@ impl Direct {
             return Ok(false);
         }
         while self.serve_share(call, mesh, tensor)? {}
-        let Active { number, plan, .. } = call;
+        let Active { number, plan, untold, receipt, .. } = call;
         for (rank, (queues, due)) in self.queues.iter_mut().zip(&mut plan.receives).enumerate() {
             if rank == self.rank {
                 // Through a buffer, as a tensor lends its input and its output one at a time.
@@ -224,6 +247,9 @@ impl Direct {
                 due.start += piece.len();
                 queues.used += if is_input { piece.len() } else { 0 };
             }
+        }
+        for rank in untold.extract_if(.., |it| plan.bytes_from(*it) == 0) {
+            mesh.send_frame(rank, encode(&Head::Received(*number), &[]), Some(receipt));
         }
         Ok(plan.share.as_ref().is_none_or(|it| it.range.is_empty()))
     }

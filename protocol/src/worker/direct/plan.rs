@@ -138,9 +138,15 @@ impl Plan {
         }
     }
 
-    /// Bytes of results still to come from another rank.
-    pub fn results_from(&self, rank: usize) -> usize {
-        if self.share.is_some() { self.receives[rank].len() } else { 0 }
+    /// Bytes of input and of results still to come from another rank.
+    pub fn bytes_from(&self, rank: usize) -> usize {
+        self.inputs_from(rank) + self.share.as_ref().map_or(0, |_| self.receives[rank].len())
+    }
+
+    /// Bytes of input and of results still to go to another rank.
+    pub fn bytes_to(&self, rank: usize) -> usize {
+        let share = self.share.as_ref().filter(|it| it.recipients.binary_search(&rank).is_ok());
+        self.sends[rank].len() + share.map_or(0, |it| it.range.len())
     }
 }
 
