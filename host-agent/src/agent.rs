@@ -22,8 +22,9 @@ use crate::streams::{Stage, Streams};
 use crate::udp::Udp;
 
 const READ_BYTES: usize = 256 << 10;
-/// Above this many ranks, a few groups' connections would pass the usual limit of 1024 open files.
-const MANY_RANKS: usize = 32;
+/// Above this many ranks, a job has hundreds of connections, and a process in a few dozen groups
+/// would pass the usual limit of 1024 open files.
+const MANY_RANKS: usize = 16;
 
 /// A socket to wait on after the agent's lock is released.
 pub type Watched = (Arc<dyn AsFd + Send + Sync>, PollFlags);
@@ -170,8 +171,15 @@ impl Agent {
         }
     }
 
+    fn is_small(&self) -> bool {
+        self.config.world_size <= MANY_RANKS
+    }
+
     fn connect(&mut self, connection: Connection, address: SocketAddrV4, stage: Stage) {
-        match socket::connect(address, self.interface.as_ref()) {
+        let is_eager = stage == Stage::ConnectingToController || self.is_small();
+        match socket::connect(address, self.interface.as_ref())
+            .and_then(|it| socket::prepare(it, is_eager))
+        {
             Ok(socket) => self.streams.insert(connection, socket, stage),
             Err(error) => self.close(connection, &error),
         }
@@ -275,7 +283,8 @@ impl Agent {
 
     fn accept(&mut self) {
         while let Some(listener) = self.accepting() {
-            match listener.accept().and_then(|(stream, _)| socket::prepare(stream)) {
+            match listener.accept().and_then(|(stream, _)| socket::prepare(stream, self.is_small()))
+            {
                 Ok(stream) => {
                     self.streams.insert(self.session.handle_accept(), stream, Stage::Open)
                 }

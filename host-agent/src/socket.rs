@@ -58,7 +58,7 @@ pub fn connect(address: SocketAddrV4, interface: Option<&Interface>) -> io::Resu
     }
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-        _ => prepare(socket.into()),
+        _ => Ok(socket.into()),
     }
 }
 
@@ -76,14 +76,15 @@ pub fn connected(stream: &TcpStream) -> io::Result<SocketAddrV4> {
     ipv4(local)
 }
 
-/// Sets the options of every connection, made or accepted.
-pub fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
+/// Sets the options of every connection, made or accepted. One that `is_eager` retransmits its few
+/// segments five times a second, which thousands of connections together must not do.
+pub fn prepare(stream: TcpStream, is_eager: bool) -> io::Result<TcpStream> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     // After loss or an outage, doubling waits would soon hold a heartbeat back past its timeout.
     #[cfg(target_os = "linux")]
     {
-        let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(true);
+        let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(is_eager);
         cap_retransmission_wait(&stream);
     }
     Ok(stream)

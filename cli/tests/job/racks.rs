@@ -111,8 +111,13 @@ fn a_tree_and_direct_give_the_same_bits_for_128_ranks() {
     }
     let script = "sum 3, sum 40000";
     assert_eq!(
-        sums(128, "--racks 8", "switch", script),
-        sums(128, "--target bridge --algorithm direct", "ring", script)
+        sums(128, "--heartbeat-timeout 30 --racks 8", "switch", script),
+        sums(
+            128,
+            "--heartbeat-timeout 30 --racks 8 --target bridge --algorithm direct",
+            "ring",
+            script
+        )
     );
 }
 

@@ -33,7 +33,9 @@ static RELEASED: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     }
     let unoptimised = ["", ".package.switchsum-protocol", ".package.matrixmultiply"]
         .map(|it| format!("--config=profile.dev{it}.opt-level=0"));
-    let mut build = Command::new(env!("CARGO"));
+    // Other tests run meanwhile, and have deadlines.
+    let mut build = Command::new("nice");
+    build.args(["-n", "19", env!("CARGO")]);
     build
         .args(["build", "-q", "--locked", "-p", "switchsum-cli", "--target-dir", "target"])
         .args(unoptimised);

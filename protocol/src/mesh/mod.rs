@@ -27,6 +27,9 @@ use crate::{Epoch, Rank};
 /// Until something fails, a rank exchanges heartbeats only with this many ranks on either side of
 /// it, so that their number does not grow with the square of the job's size.
 const NEIGHBOURS: usize = 4;
+/// Connections that a rank makes at once. All of a large job's together would fill the network's
+/// queues for seconds.
+const CONNECTING: usize = 4;
 /// A connection opens with the job's epoch, inverted to tell it from a ring's, and the rank.
 pub const HELLO_BYTES: usize = 6;
 /// While this much waits to be written to a rank, no more input is cut into frames for it.
@@ -51,7 +54,7 @@ pub struct Mesh {
     ranks: BTreeMap<Connection, usize>,
     epoch: Epoch,
     pid: u32,
-    /// When the latest connection was made.
+    /// When the latest connection was made, or a rank said that it had made all of its own.
     pub linked_at: Duration,
     unlinked: usize,
     unready: usize,
@@ -87,13 +90,12 @@ impl Mesh {
         }
     }
 
-    /// Starts to connect to the ranks at `addresses`.
+    /// The mesh of the ranks at `addresses`, whose connections [`Mesh::handle_timeout`] starts.
     pub fn connect(
         (rank, pid): (usize, u32),
         addresses: impl Iterator<Item = SocketAddrV4>,
         epoch: Epoch,
         now: Duration,
-        actions: &mut Actions,
     ) -> Self {
         let hello = [&(!epoch.0).to_be_bytes()[..], &(rank as u16).to_be_bytes()].concat();
         let peers = addresses.enumerate().map(|(other, address)| {
@@ -101,7 +103,7 @@ impl Mesh {
                 let link = if other == rank { Link::Closed } else { Link::Awaited };
                 return Peer::new(address, link, now);
             }
-            let mut peer = Peer::new(address, Link::Connecting(actions.connect(address)), now);
+            let mut peer = Peer::new(address, Link::Queued, now);
             peer.outbox.push(hello.clone().into(), None);
             peer
         });
@@ -216,7 +218,7 @@ impl Mesh {
         let peer = &mut self.peers[rank];
         peer.outbox.drop_data();
         peer.fault = Some(fault.clone());
-        if peer.link == Link::Awaited {
+        if matches!(peer.link, Link::Awaited | Link::Queued) {
             peer.link = Link::Closed;
         }
         self.loss.get_or_insert(Loss { rank, fault, at: now });
@@ -254,7 +256,7 @@ impl Mesh {
                 _ if peer.is_behind => {}
                 Head::Heartbeat => {}
                 Head::Ready { pid } => {
-                    peer.pid = Some(pid);
+                    (peer.pid, self.linked_at) = (Some(pid), now);
                     self.unready -= usize::from(!std::mem::replace(&mut peer.is_ready, true));
                 }
                 Head::Began(number) => peer.began = number,
@@ -345,8 +347,29 @@ impl Mesh {
         watched.any(|peer| peer.is_open() && !peer.has_parted() && now >= peer.heard + wait)
     }
 
-    /// Sends heartbeats, and loses the ranks that have been silent for `timeout` and `extra`.
-    pub fn handle_timeout(&mut self, timer: &mut Timer, timeout: Duration, extra: Duration) {
+    /// Starts the next connections, to the nearest ranks first.
+    fn start_connections(&mut self, actions: &mut Actions) {
+        let connecting =
+            self.peers.iter().filter(|it| matches!(it.link, Link::Connecting(_))).count();
+        let queued = self.peers.iter_mut().enumerate().rev().filter(|it| it.1.link == Link::Queued);
+        for (rank, peer) in queued.take(CONNECTING.saturating_sub(connecting)) {
+            let connection = actions.connect(peer.address);
+            peer.link = Link::Connecting(connection);
+            self.ranks.insert(connection, rank);
+        }
+    }
+
+    /// Makes connections, sends heartbeats, and loses the ranks that have been silent for `timeout` and `extra`.
+    pub fn handle_timeout(
+        &mut self,
+        timer: &mut Timer,
+        timeout: Duration,
+        extra: Duration,
+        actions: &mut Actions,
+    ) {
+        if self.unlinked > 0 {
+            self.start_connections(actions);
+        }
         let is_beat =
             self.peers.len() > 1 && timer.is_due(&mut self.beat_at, heartbeat_interval(timeout));
         for rank in self.watched() {
@@ -362,7 +385,10 @@ impl Mesh {
         }
         if self.unlinked > 0 && timer.has_passed(self.linked_at, timeout + extra) {
             for rank in self.others() {
-                if matches!(self.peers[rank].link, Link::Awaited | Link::Connecting(_)) {
+                if matches!(
+                    self.peers[rank].link,
+                    Link::Awaited | Link::Queued | Link::Connecting(_)
+                ) {
                     self.lose(rank, Fault::Unreachable("timed out".into()), timer.now);
                 }
             }

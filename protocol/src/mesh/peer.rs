@@ -11,6 +11,8 @@ use crate::outbox::Outbox;
 pub enum Link {
     /// The peer is to connect to this rank.
     Awaited,
+    /// This rank is to connect to the peer, once it has fewer connections under way.
+    Queued,
     Connecting(Connection),
     Open(Connection),
     Closed,
@@ -84,7 +86,7 @@ impl Peer {
     pub fn connection(&self) -> Option<Connection> {
         match self.link {
             Link::Connecting(connection) | Link::Open(connection) => Some(connection),
-            Link::Awaited | Link::Closed => None,
+            Link::Awaited | Link::Queued | Link::Closed => None,
         }
     }
 

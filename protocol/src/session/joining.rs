@@ -222,7 +222,7 @@ impl Session {
         if features.contains(Features::MESH) && admission.peers.len() == settings.world_size {
             let peers: Vec<_> = admission.peers.iter().map(|&it| self.reachable(it)).collect();
             let own = (settings.rank, settings.pid);
-            self.mesh = Mesh::connect(own, peers.into_iter(), epoch, self.now, &mut self.actions);
+            self.mesh = Mesh::connect(own, peers.into_iter(), epoch, self.now);
         }
         self.settings.heartbeat_timeout = admission.heartbeat_timeout;
         self.terms = Terms { slots, lanes, features, older, instance, ..Terms::default() };

@@ -244,7 +244,7 @@ impl Session {
             !it.is_answered && it.cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost)
         });
         let extra = if is_cut_off { self.heartbeat() } else { Duration::ZERO };
-        self.mesh.handle_timeout(timer, self.settings.heartbeat_timeout, extra);
+        self.mesh.handle_timeout(timer, self.settings.heartbeat_timeout, extra, &mut self.actions);
         self.check_listener();
         if self.can_fail_over() {
             self.calls.fail_over(&mut self.mesh);

@@ -113,6 +113,11 @@ impl Session {
         let Phase::Shrinking(Shrinking { view: previous, has_committed, .. }) = &self.phase else {
             return Ok(());
         };
+        // Forming closes the connection to a rank that is taken for dead, which is to hear that first.
+        if self.mesh.loss.as_ref().is_some_and(|it| it.at == self.now) && self.mesh.has_unwritten()
+        {
+            return Ok(());
+        }
         let (own, world) = (Rank(self.settings.rank as u16), self.settings.world_size);
         let proposal = |rank: &Rank| &self.liveness.proposals[usize::from(rank.0)];
         let others =

@@ -170,8 +170,12 @@ impl<const BITS: u32> World<'_, BITS> {
             }
             Some(Harm::StopRank { rank, .. }) => self.resume(Node::Process(rank))?,
             Some(Harm::StopSwitch { switch, .. }) => {
-                if self.switches[switch].is_some() {
+                let mut struck = self.trial.incidents[..self.outcome.struck_at.len()].iter();
+                let is_killed = struck.any(|it| matches!(it.harm, Harm::KillSwitch { switch: victim, .. } if victim == switch));
+                if self.switches[switch].is_some() || !is_killed {
                     self.damage.down.remove(&switch);
+                    // It may have been stopped while it was an orphan.
+                    self.restart_switch(switch);
                 }
                 self.resume(Node::Switch(switch))?;
             }
