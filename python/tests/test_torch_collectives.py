@@ -48,12 +48,15 @@ def results(group, inputs, layout, op, is_async):
 
     call("all_reduce", own(), op)
     call("reduce", own(), dst=1, op=op)
-    call("reduce_scatter_single", torch.atleast_1d(own()), torch.cat(torch.atleast_1d(inputs)), op)
+    joined = torch.cat(torch.atleast_1d(inputs))
     if group is None:
         call("reduce_scatter", own(), [laid_out(it, layout) for it in inputs], op)
+        call("reduce_scatter_single", torch.atleast_1d(own()), joined, op)
     else:
-        # The oldest Gloo takes no list.
-        outputs["reduce_scatter"] = outputs["reduce_scatter_single"].view(inputs[0].shape)
+        # The oldest Gloo's reduce-scatter takes no list, and always sums.
+        dist.all_reduce(joined, op, group)
+        share = joined.tensor_split(RANKS)[dist.get_rank()]
+        outputs.update(reduce_scatter=share.view(inputs[0].shape), reduce_scatter_single=share)
     if op == ReduceOp.SUM:
         call("broadcast", own(), src=2)
         call("all_gather", [own() for _ in inputs], own())
