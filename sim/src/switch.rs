@@ -24,14 +24,16 @@ impl<const BITS: u32> Switch<BITS> {
         let pipeline = Pipeline::with_tag_width(scenario.memory);
         let (name, capacity) = (format!("switch {index}"), pipeline.capacity());
         let (own, node) = (switch_address(index), Node::Switch(index));
-        let controller =
-            match index.checked_sub(1).map(|leaf| switch_address(scenario.parents[leaf])) {
-                None => Controller::new(&name, capacity, rand::Rng::random(&mut network.rng)),
-                Some(parent) => {
-                    network.connect(node, UPLINK, own, parent);
-                    Controller::leaf(&name, capacity, UPLINK, parent, own, network.now)
-                }
-            };
+        let controller = match index
+            .checked_sub(1)
+            .map(|leaf| switch_address(scenario.parents[leaf]))
+        {
+            None => Controller::new(&name, capacity, scenario.seed ^ network.now.as_nanos() as u64),
+            Some(parent) => {
+                network.connect(node, UPLINK, own, parent);
+                Controller::leaf(&name, capacity, UPLINK, parent, own, network.now)
+            }
+        };
         network.owners.insert(own, node);
         network.wake(node, network.now);
         Self { index, controller, pipeline }

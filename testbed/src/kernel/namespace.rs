@@ -94,10 +94,20 @@ impl Namespace {
     }
 }
 
+/// Gives up the controlling terminal, if there is one. A new session would do that too, but the
+/// scheduler groups by session, and a rank that yields could then not make way for its switch.
+fn leave_terminal() {
+    use rustix::fs::{Mode, OFlags, open};
+    if let Ok(terminal) = open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()) {
+        // SAFETY: the descriptor is open, and this request takes no argument.
+        unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&terminal), libc::TIOCNOTTY) };
+    }
+}
+
 /// Makes `command` run in `namespace`, if any, with no more than `keep` of the init's capabilities.
 ///
-/// It leads a session, unless it is to stay `in_our_group`, and is killed if the thread that spawns
-/// it ends.
+/// It leads a process group with no terminal, unless it is to stay `in_our_group`, and is killed if
+/// the thread that spawns it ends.
 pub fn confine(
     command: &mut Command,
     namespace: Option<Arc<Namespace>>,
@@ -106,7 +116,8 @@ pub fn confine(
 ) {
     let prepare = move || {
         if !in_our_group {
-            rustix::process::setsid()?;
+            rustix::process::setpgid(None, None)?;
+            leave_terminal();
         }
         signal::block_job_signals(false);
         if let Some(namespace) = &namespace {
