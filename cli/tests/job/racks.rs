@@ -1,6 +1,7 @@
 //! Jobs in racks: many ranks, other MTUs, faulty links and trees.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use rustix::process::Signal;
@@ -10,6 +11,9 @@ use crate::faults::assert_within;
 use crate::support::{Background, Ran, eventually, lacks_namespaces, skip, switchsum};
 
 const LENGTHS: &str = "sum 0, sum 1, sum 255, sum 256, sum 257, sum 100000";
+
+/// Held by the tests of large racks. Two such racks at once starve their switches of the CPU.
+static LARGE_RACK: Mutex<()> = Mutex::new(());
 
 /// Each call's length and the fingerprint of its sum, which all ranks must have got by `algorithm`.
 #[track_caller]
@@ -32,6 +36,7 @@ fn sums_are_right_and_the_same_for_many_worlds_mtus_and_paths() {
     if lacks_namespaces() {
         return;
     }
+    let _alone = LARGE_RACK.lock();
     for ranks in [1, 2, 3, 10, 32, 33, 64] {
         let on_ring = sums(ranks, "--target bridge --algorithm ring", "ring", LENGTHS);
         assert_eq!(sums(ranks, "--target bridge", "ring", LENGTHS), on_ring, "direct");
@@ -109,6 +114,7 @@ fn a_tree_and_direct_give_the_same_bits_for_128_ranks() {
     if lacks_namespaces() {
         return;
     }
+    let _alone = LARGE_RACK.lock();
     let script = "sum 3, sum 40000";
     assert_eq!(
         sums(128, "--heartbeat-timeout 30 --racks 8", "switch", script),
