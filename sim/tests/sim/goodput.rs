@@ -69,7 +69,9 @@ fn lossless_run_sends_no_retransmit_however_late_the_ranks() {
 
 #[test]
 fn lossless_run_in_step_sends_no_probe() {
-    assert_eq!(run(link(0.0), four_ranks(vec![sum(4 * MIB)])).traffic.probes, 0);
+    // Ranks start as their connections to each other are made, so a barrier puts them in step.
+    let calls = vec![Call::new(Collective::Barrier, DataType::U8, 0), sum(4 * MIB)];
+    assert_eq!(run(link(0.0), Job { blocking: 1.0, ..four_ranks(calls) }).traffic.probes, 0);
 }
 
 #[test]
@@ -100,7 +102,9 @@ fn back_to_back_calls_keep_a_long_link_full() {
 #[test]
 fn ring_keeps_its_links_full() {
     let job = Job { algorithm: Algorithm::Ring, ..Job::new(4, 256, 4096, vec![sum(16 * MIB)]) };
-    let elapsed = run(link(0.0), job).elapsed;
+    // Where the streams cut the frames is drawn, and moves a single run by some 2%.
+    let scenarios = (0..3).map(|seed| Scenario { seed, ..Scenario::new(link(0.0), job.clone()) });
+    let elapsed = scenarios.map(|it| it.run().unwrap().elapsed).sum::<Duration>() / 3;
     // Each link of a ring of four carries the tensor one and a half times.
     let share = on_the_wire(24 * MIB).div_duration_f64(elapsed);
     assert!(share > 0.95, "{share} of the link");
