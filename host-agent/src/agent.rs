@@ -178,7 +178,7 @@ impl Agent {
     fn connect(&mut self, connection: Connection, address: SocketAddrV4, stage: Stage) {
         let is_eager = stage == Stage::ConnectingToController || self.is_small();
         match socket::connect(address, self.interface.as_ref())
-            .and_then(|it| socket::prepare(it, is_eager))
+            .and_then(|it| socket::prepare(it, is_eager, self.config.heartbeat_timeout))
         {
             Ok(socket) => self.streams.insert(connection, socket, stage),
             Err(error) => self.close(connection, &error),
@@ -283,8 +283,8 @@ impl Agent {
 
     fn accept(&mut self) {
         while let Some(listener) = self.accepting() {
-            match listener.accept().and_then(|(stream, _)| socket::prepare(stream, self.is_small()))
-            {
+            let (is_eager, timeout) = (self.is_small(), self.config.heartbeat_timeout);
+            match listener.accept().and_then(|it| socket::prepare(it.0, is_eager, timeout)) {
                 Ok(stream) => {
                     self.streams.insert(self.session.handle_accept(), stream, Stage::Open)
                 }

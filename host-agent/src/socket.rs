@@ -78,17 +78,28 @@ pub fn connected(stream: &TcpStream) -> io::Result<SocketAddrV4> {
 
 /// Sets the options of every connection, made or accepted. One that `is_eager` retransmits its few
 /// segments five times a second, which thousands of connections together must not do.
-pub fn prepare(stream: TcpStream, is_eager: bool) -> io::Result<TcpStream> {
+pub fn prepare(
+    stream: TcpStream,
+    is_eager: bool,
+    heartbeat_timeout: Duration,
+) -> io::Result<TcpStream> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     // After loss or an outage, doubling waits would soon hold a heartbeat back past its timeout.
     #[cfg(target_os = "linux")]
     {
         let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(is_eager);
-        cap_retransmission_wait(&stream);
+        if heartbeat_timeout <= CAPPED_PATIENCE {
+            cap_retransmission_wait(&stream);
+        }
     }
     Ok(stream)
 }
+
+/// The kernel gives up after 15 retransmissions, so with a cap on their waits it outlasts only an
+/// outage of about this long.
+#[cfg(target_os = "linux")]
+const CAPPED_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Retransmits at least once a second, on Linux 6.15 and later.
 #[cfg(target_os = "linux")]

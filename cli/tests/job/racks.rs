@@ -117,10 +117,10 @@ fn a_tree_and_direct_give_the_same_bits_for_128_ranks() {
     let _alone = LARGE_RACK.lock();
     let script = "sum 3, sum 40000";
     assert_eq!(
-        sums(128, "--heartbeat-timeout 30 --racks 8", "switch", script),
+        sums(128, "--heartbeat-timeout 120 --racks 8", "switch", script),
         sums(
             128,
-            "--heartbeat-timeout 30 --racks 8 --target bridge --algorithm direct",
+            "--heartbeat-timeout 120 --racks 8 --target bridge --algorithm direct",
             "ring",
             script
         )
