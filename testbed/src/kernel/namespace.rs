@@ -118,6 +118,8 @@ pub fn confine(
         if !in_our_group {
             rustix::process::setpgid(None, None)?;
             leave_terminal();
+            // One that came for the init's group would stop it here, where nothing continues it.
+            signal::discard_pending_stops();
         }
         signal::block_job_signals(false);
         if let Some(namespace) = &namespace {

@@ -44,6 +44,13 @@ pub fn take_pending(signal: c_int) -> bool {
     unsafe { libc::sigtimedwait(&set_of([signal]), null_mut(), &zeroed()) == signal }
 }
 
+/// Forgets the blocked [`STOPS`] that have come.
+pub fn discard_pending_stops() {
+    for signal in STOPS {
+        take_pending(signal);
+    }
+}
+
 /// Sets the action for `signal`, if one is given, and returns the former one.
 fn replace_action(signal: c_int, action: Option<&sigaction>) -> sigaction {
     // SAFETY: zeros are a valid `sigaction`, and callers pass only actions that this has returned.
