@@ -1,12 +1,13 @@
 //! A session with its sockets and its clock. It decides nothing, and runs none of the user's hooks.
 
-use std::io::{self, Read};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
+use socket2::Socket;
 use switchsum_protocol::Session;
 use switchsum_protocol::call::Algorithm;
 use switchsum_protocol::control::Connection;
@@ -17,8 +18,9 @@ use switchsum_protocol::worker::Tensors;
 use crate::config::{Config, Interface};
 use crate::rendezvous::Rendezvous;
 use crate::server::raise_file_limit;
+use crate::shm;
 use crate::socket::{self, Waker};
-use crate::streams::{Stage, Streams};
+use crate::streams::{Medium, Stage, Streams};
 use crate::udp::Udp;
 
 const READ_BYTES: usize = 256 << 10;
@@ -42,6 +44,8 @@ pub struct Agent {
     controller: Option<SocketAddrV4>,
     endpoints: Option<Endpoints>,
     listener: Option<Arc<TcpListener>>,
+    /// For the ranks of this host.
+    local_listener: Option<Arc<Socket>>,
     is_accepting: bool,
     /// Rank 0 keeps the controller running for as long as it is a member.
     rendezvous: Option<Arc<Rendezvous>>,
@@ -102,6 +106,7 @@ impl Agent {
             interface,
             endpoints: None,
             listener: None,
+            local_listener: None,
             is_accepting: false,
             rendezvous: None,
             inbox: vec![0; READ_BYTES].into(),
@@ -145,7 +150,7 @@ impl Agent {
             }
             Action::Close(connection) => self.streams.close(connection),
             Action::StartAccepting => self.is_accepting = true,
-            Action::StopAccepting => self.listener = None,
+            Action::StopAccepting => (self.listener, self.local_listener) = (None, None),
             Action::Warn(message) => self.warnings.push(message),
             _ => {}
         }
@@ -176,11 +181,17 @@ impl Agent {
     }
 
     fn connect(&mut self, connection: Connection, address: SocketAddrV4, stage: Stage) {
+        if stage == Stage::ConnectingToRank
+            && self.config.shm
+            && let Ok((socket, rings)) = shm::connect(address, self.config.world_size)
+        {
+            return self.streams.insert(connection, socket, Medium::Shared(Some(rings)), stage);
+        }
         let is_eager = stage == Stage::ConnectingToController || self.is_small();
         match socket::connect(address, self.interface.as_ref())
             .and_then(|it| socket::prepare(it, is_eager, self.config.heartbeat_timeout))
         {
-            Ok(socket) => self.streams.insert(connection, socket, stage),
+            Ok(socket) => self.streams.insert(connection, socket.into(), Medium::Tcp, stage),
             Err(error) => self.close(connection, &error),
         }
     }
@@ -203,6 +214,12 @@ impl Agent {
         let listener = listener.and_then(|it| Ok((it.local_addr()?.port(), it)));
         let (tcp_port, listener) = listener.map_err(local_error("open a TCP port"))?;
         let mut endpoints = Endpoints::new(controller, 0, tcp_port);
+        // Where that cannot be had, TCP does the same more slowly.
+        if self.config.shm
+            && let Ok((listener, token)) = shm::listen(SocketAddrV4::new(local, tcp_port))
+        {
+            (self.local_listener, endpoints.host) = (Some(Arc::new(listener)), Some(token));
+        }
         if self.config.switch.is_some() {
             let udp = Udp::open(local, controller, self.interface.as_ref(), self.start);
             let udp = self.udp.insert(udp.map_err(local_error("open a UDP socket"))?);
@@ -223,7 +240,10 @@ impl Agent {
     /// The sockets that matter while no call moves.
     pub fn watched(&self) -> Vec<Watched> {
         let streams = self.streams.open.values().map(|it| (it.socket.clone() as _, it.interest()));
-        streams.chain(self.accepting().map(|it| (it.clone() as _, PollFlags::IN))).collect()
+        let local =
+            self.local_listener.iter().filter(|_| self.is_accepting).map(|it| it.clone() as _);
+        let listeners = self.accepting().map(|it| it.clone() as _).into_iter().chain(local);
+        streams.chain(listeners.map(|it| (it, PollFlags::IN))).collect()
     }
 
     /// Sends packets, waits for at most `patience`, and gives the session what came. A call that
@@ -251,20 +271,22 @@ impl Agent {
             udp = Some(&*socket);
         }
         let unused = || waker.poll_fd();
-        let mut fds = Vec::with_capacity(3 + self.streams.open.len());
+        let mut fds = Vec::with_capacity(4 + self.streams.open.len());
         let listener = self.listener.as_ref().filter(|_| self.is_accepting);
         fds.push(udp.map_or_else(unused, Udp::poll_fd));
         fds.push(waker.poll_fd());
         fds.push(listener.map_or_else(unused, |it| PollFd::new(it, PollFlags::IN)));
+        let local = self.local_listener.as_ref().filter(|_| self.is_accepting);
+        fds.push(local.map_or_else(unused, |it| PollFd::new(it, PollFlags::IN)));
         fds.extend(self.streams.open.values().map(|it| PollFd::new(&it.socket, it.interest())));
         socket::wait(&mut fds, deadline.saturating_sub(self.start.elapsed()));
-        let [has_packets, is_woken, has_callers] =
-            [0, 1, 2].map(|at| !(fds[at].revents() - PollFlags::OUT).is_empty());
+        let [has_packets, is_woken, has_callers, has_local_callers] =
+            [0, 1, 2, 3].map(|at| !(fds[at].revents() - PollFlags::OUT).is_empty());
         let ready = self
             .streams
             .open
             .keys()
-            .zip(&fds[3..])
+            .zip(&fds[4..])
             .map(|(&connection, fd)| (connection, fd.revents()));
         let ready: Vec<_> = ready.filter(|it| !it.1.is_empty()).collect();
         if is_woken {
@@ -275,7 +297,7 @@ impl Agent {
         {
             socket.receive_and_time(worker, tensors, has_packets);
         }
-        if has_callers {
+        if has_callers || has_local_callers {
             self.accept();
         }
         ready.into_iter().for_each(|(connection, events)| self.serve(connection, events));
@@ -284,16 +306,23 @@ impl Agent {
     fn accept(&mut self) {
         while let Some(listener) = self.accepting() {
             let (is_eager, timeout) = (self.is_small(), self.config.heartbeat_timeout);
-            match listener.accept().and_then(|it| socket::prepare(it.0, is_eager, timeout)) {
-                Ok(stream) => {
-                    self.streams.insert(self.session.handle_accept(), stream, Stage::Open)
+            let remote = listener.accept().and_then(|it| socket::prepare(it.0, is_eager, timeout));
+            let accepted = match (remote, &self.local_listener) {
+                (Err(error), Some(local)) if socket::is_transient(&error) => {
+                    shm::accept(local).map(|it| (it, Medium::Shared(None)))
+                }
+                (remote, _) => remote.map(|it| (it.into(), Medium::Tcp)),
+            };
+            match accepted {
+                Ok((socket, medium)) => {
+                    self.streams.insert(self.session.handle_accept(), socket, medium, Stage::Open)
                 }
                 Err(error) if socket::is_transient(&error) => return,
                 Err(error)
                     if error.kind() == io::ErrorKind::ConnectionAborted || raise_file_limit() => {}
                 Err(error) => {
                     self.warnings.push(format!("cannot accept other ranks' connections: {error}"));
-                    self.listener = None;
+                    (self.listener, self.local_listener) = (None, None);
                 }
             }
         }
@@ -308,12 +337,17 @@ impl Agent {
         }
         match stage {
             Stage::Open | Stage::Full if events == PollFlags::OUT => {}
-            Stage::Open | Stage::Full => match (&*stream.socket).read(&mut self.inbox) {
-                Ok(0) => self.close(connection, &io::ErrorKind::UnexpectedEof.into()),
-                Ok(read) => self.session.handle_bytes(now, connection, &self.inbox[..read]),
-                Err(error) if socket::is_transient(&error) => {}
-                Err(error) => self.close(connection, &error),
-            },
+            Stage::Open | Stage::Full => {
+                match stream
+                    .read(&mut self.inbox, |it| self.session.handle_bytes(now, connection, it))
+                {
+                    Err(error) if !socket::is_transient(&error) => self.close(connection, &error),
+                    _ => {}
+                }
+            }
+            _ if matches!(stream.medium, Medium::Shared(_)) => {
+                self.session.handle_open(now, connection)
+            }
             _ => match (socket::connected(&stream.socket), self.controller) {
                 (Err(error), _) => self.close(connection, &error),
                 (Ok(local), Some(controller)) if stage == Stage::ConnectingToController => {
@@ -345,6 +379,6 @@ impl Agent {
     pub fn release(&mut self) {
         let connections: Vec<_> = self.streams.open.keys().copied().collect();
         connections.into_iter().for_each(|it| self.streams.close(it));
-        (self.listener, self.udp, self.rendezvous) = (None, None, None);
+        (self.listener, self.local_listener, self.udp, self.rendezvous) = (None, None, None, None);
     }
 }

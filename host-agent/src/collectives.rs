@@ -2,7 +2,7 @@
 
 use switchsum_protocol::call::{DataType, Reduction};
 
-use crate::element::{Element, InPlace, Pair};
+use crate::element::{Element, Float, InPlace, Pair, WithError};
 use crate::error::Result;
 use crate::group::{Group, Request};
 use crate::handle::Handle;
@@ -17,6 +17,18 @@ impl Group {
         op: impl Into<Reduction>,
     ) -> Result<()> {
         self.call(Operation::AllReduce(op.into()), T::TYPE, &mut InPlace::new(data))
+    }
+
+    /// [`Group::all_reduce`] with error feedback: adds `error` to `data` first, and leaves in it what
+    /// rounding to fewer [`Bits`](crate::Bits) took this time. Start with zeros, and keep one for each tensor.
+    pub fn all_reduce_with_feedback<T: Float>(
+        &mut self,
+        data: &mut [T],
+        error: &mut [T],
+        op: impl Into<Reduction>,
+    ) -> Result<()> {
+        data.iter_mut().zip(&*error).for_each(|(element, error)| *element += *error);
+        self.call(Operation::AllReduce(op.into()), T::TYPE, &mut WithError(data, error))
     }
 
     /// [`Group::all_reduce`] on elements of `data_type`, in native byte order and of any alignment.

@@ -35,15 +35,16 @@ pub fn interrupted() -> Failure {
 pub struct Snapshot {
     pub finished: u64,
     pub traffic: Traffic,
-    pub path: Path,
+    /// That of the job, and that of the call.
+    pub paths: (Path, Path),
 }
 
 impl Snapshot {
-    fn of(Agent { session, .. }: &Agent) -> Self {
+    pub fn of(Agent { session, .. }: &Agent) -> Self {
         Self {
             finished: session.progress().finished,
             traffic: session.traffic(),
-            path: session.path(),
+            paths: (session.path(), session.latest_path()),
         }
     }
 }

@@ -77,6 +77,30 @@ impl<T: Element, B: AsMut<[T]>> Tensor for InPlace<B, T> {
     }
 }
 
+/// A float type whose sums can travel in fewer [`Bits`](crate::Bits).
+pub trait Float: Element + std::ops::AddAssign {}
+
+impl Float for f32 {}
+impl Float for f16 {}
+impl Float for bf16 {}
+
+/// One buffer that is both input and output, and one for its rounding error.
+pub(crate) struct WithError<'a, T>(pub &'a mut [T], pub &'a mut [T]);
+
+impl<T: Element> Tensor for WithError<'_, T> {
+    fn input(&mut self) -> &[u8] {
+        self.output()
+    }
+
+    fn output(&mut self) -> &mut [u8] {
+        T::bytes_mut(self.0)
+    }
+
+    fn rounding_error(&mut self) -> Option<&mut [u8]> {
+        Some(T::bytes_mut(self.1))
+    }
+}
+
 /// An input and a separate output.
 pub(crate) struct Pair<I, O, T>(pub I, pub O, PhantomData<T>);
 

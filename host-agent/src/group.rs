@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use switchsum_protocol::call::DataType;
+use switchsum_protocol::call::{DataType, Path};
 use switchsum_protocol::failure::{ErrorKind, Failure};
 use switchsum_protocol::work::Work;
 use switchsum_protocol::worker::Tensor;
 
 use crate::agent::Agent;
 use crate::config::Config;
-use crate::driver::{Driver, PANICKED};
+use crate::driver::{Driver, PANICKED, Snapshot};
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::info::{Info, Stats};
@@ -29,6 +29,8 @@ use crate::udp::DropCounter;
 /// group finishes its background calls, then leaves.
 pub struct Group {
     info: Info,
+    /// The job's path as of `info`.
+    path: Path,
     driver: Arc<Driver>,
     drops: DropCounter,
     descriptors: Descriptors,
@@ -44,7 +46,7 @@ pub(crate) trait Request {
         self,
         data_type: DataType,
         tensor: &mut dyn Tensor,
-        place: (usize, usize),
+        config: &Config,
     ) -> (&'static str, bool, Result<Work, Failure>);
 }
 
@@ -53,9 +55,9 @@ impl Request for Operation {
         self,
         data_type: DataType,
         tensor: &mut dyn Tensor,
-        (_, world): (usize, usize),
+        config: &Config,
     ) -> (&'static str, bool, Result<Work, Failure>) {
-        (self.collective().name(), true, self.describe(data_type, tensor, world).map(Work::Call))
+        (self.collective().name(), true, self.describe(data_type, tensor, config).map(Work::Call))
     }
 }
 
@@ -64,8 +66,9 @@ impl Request for Transfer {
         self,
         data_type: DataType,
         tensor: &mut dyn Tensor,
-        place: (usize, usize),
+        config: &Config,
     ) -> (&'static str, bool, Result<Work, Failure>) {
+        let place = (config.rank, config.world_size);
         (self.name(), self.is_collective(), self.describe(data_type, tensor, place))
     }
 }
@@ -106,14 +109,23 @@ impl Group {
         let (drops, descriptors) = Default::default();
         let info = Info::of(&agent.lock());
         let driver = Driver::new(config, agent);
-        Self { info, driver, drops, descriptors, collectives: 0, is_replaced: false }
+        Self {
+            path: info.path,
+            info,
+            driver,
+            drops,
+            descriptors,
+            collectives: 0,
+            is_replaced: false,
+        }
     }
 
     fn describe(&mut self, agent: &Agent) {
         self.info = Info::of(agent);
         self.drops = agent.udp.as_ref().map(|it| it.drop_counter()).unwrap_or_default();
         self.descriptors = agent.streams.descriptors.clone();
-        lock(&self.driver.snapshot).path = self.info.path;
+        self.path = agent.session.path();
+        lock(&self.driver.snapshot).paths = Snapshot::of(agent).paths;
     }
 
     /// This rank, from 0.
@@ -133,9 +145,11 @@ impl Group {
 
     /// [`Group::info`] as of the last call that ended, in the background too.
     pub fn refresh_info(&mut self) -> &Info {
-        if lock(&self.driver.snapshot).path != self.info.path && !self.is_replaced {
-            self.info = self.driver.with_agent(|agent| Info::of(agent));
-            lock(&self.driver.snapshot).path = self.info.path;
+        let (path, latest) = lock(&self.driver.snapshot).paths;
+        self.info.path = latest;
+        if path != self.path && !self.is_replaced {
+            (self.info, self.path) = self.driver.with_agent(|it| (Info::of(it), it.session.path()));
+            lock(&self.driver.snapshot).paths = (self.path, self.info.path);
         }
         &self.info
     }
@@ -152,8 +166,7 @@ impl Group {
         data_type: DataType,
         tensor: &mut dyn Tensor,
     ) -> Task {
-        let (name, is_collective, work) =
-            request.work(data_type, tensor, (self.rank(), self.world_size()));
+        let (name, is_collective, work) = request.work(data_type, tensor, &self.driver.config);
         self.collectives += u64::from(is_collective);
         Task::new(Label(name, is_collective.then_some(self.collectives)), work, tensor)
     }

@@ -11,10 +11,12 @@ use crate::agent::Agent;
 pub struct Info {
     /// The job's name.
     pub job: String,
-    /// [`Algorithm::Switch`], or [`Algorithm::Ring`] for any path with no switch.
+    /// [`Algorithm::Switch`] while the job holds slots there, else [`Algorithm::Ring`] for any path.
     pub algorithm: Algorithm,
-    /// The way that its collectives take.
+    /// The way that its latest collective took, or before any, that a long sum of `f32` will.
     pub path: Path,
+    /// How many hosts its ranks are on. Ranks that do not share memory count as on different ones.
+    pub hosts: usize,
     /// Slots in the pool.
     pub slots: usize,
     /// Lanes in a chunk.
@@ -33,7 +35,8 @@ impl Info {
         Self {
             job: session.settings().job.clone(),
             algorithm: if is_on_switch { Algorithm::Switch } else { Algorithm::Ring },
-            path: session.path(),
+            path: session.latest_path(),
+            hosts: session.hosts(),
             slots: terms.slots,
             lanes: terms.lanes,
             fallback: terms.fallback.clone(),

@@ -32,6 +32,7 @@ mod operation;
 mod rendezvous;
 #[doc(hidden)]
 pub mod server;
+mod shm;
 mod socket;
 mod streams;
 mod sync;
@@ -41,13 +42,13 @@ mod udp;
 
 pub use half::{bf16, f16};
 pub use switchsum_protocol::call::{
-    Algorithm, Collective, DataType, Op, Path, Reduction, UnknownName,
+    Algorithm, Bits, Collective, DataType, Op, Path, Reduction, UnknownName,
 };
 pub use switchsum_protocol::failure::ErrorKind;
 pub use switchsum_protocol::worker::Tensor;
 
 pub use self::config::{Address, Config, InterruptHook, NoticeHook};
-pub use self::element::Element;
+pub use self::element::{Element, Float};
 pub use self::error::{Error, Result};
 pub use self::group::Group;
 pub use self::handle::Handle;

@@ -5,6 +5,8 @@ use switchsum_protocol::call::{Call, Collective, DataType, Op, Reduction};
 use switchsum_protocol::failure::{ErrorKind, Failure};
 use switchsum_protocol::worker::Tensor;
 
+use crate::config::Config;
+
 /// A collective and its arguments, for [`crate::Group::call`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -40,7 +42,7 @@ impl Operation {
         self,
         data_type: DataType,
         tensor: &mut dyn Tensor,
-        world: usize,
+        &Config { world_size: world, bits, .. }: &Config,
     ) -> Result<Call, Failure> {
         let (input, output) = count_elements(data_type, tensor)?;
         let (rule, holds) = match self {
@@ -65,7 +67,17 @@ impl Operation {
                     "avg needs a float type, not {data_type}; use sum, and divide"
                 ));
             }
-            call = call.reducing(it);
+            call = call.reducing(it.with_bits(it.bits.unwrap_or(bits)));
+            match tensor.rounding_error() {
+                Some(error) if error.len() == input * data_type.size() => error.fill(0),
+                Some(error) => {
+                    return invalid(format!(
+                        "the rounding error must be as long as the input, but has {} elements for {input}",
+                        error.len() / data_type.size()
+                    ));
+                }
+                None => {}
+            }
         }
         if let Self::Reduce(_, root) | Self::Broadcast(root) = self {
             call.root = Some(checked_rank("the root", root, world)?);

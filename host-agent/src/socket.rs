@@ -1,7 +1,7 @@
 //! Opening, connecting and waiting: the little that every socket of a rank needs.
 
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
 use std::ops::RangeInclusive;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -10,13 +10,6 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::config::Interface;
-
-pub fn ipv4(address: SocketAddr) -> io::Result<SocketAddrV4> {
-    match address {
-        SocketAddr::V4(address) => Ok(address),
-        SocketAddr::V6(_) => Err(io::Error::other("only IPv4 is supported")),
-    }
-}
 
 /// A non-blocking IPv4 socket, tied to `interface`'s device if it has one.
 pub fn open(kind: Type, interface: Option<&Interface>) -> io::Result<Socket> {
@@ -63,17 +56,17 @@ pub fn connect(address: SocketAddrV4, interface: Option<&Interface>) -> io::Resu
 }
 
 /// The outcome of [`connect`]: the local address.
-pub fn connected(stream: &TcpStream) -> io::Result<SocketAddrV4> {
+pub fn connected(stream: &Socket) -> io::Result<SocketAddrV4> {
     if let Some(error) = stream.take_error()? {
         return Err(error);
     }
     let local = stream.local_addr()?;
     // With nobody listening on a local port in the ephemeral range, TCP may connect to itself.
     if local == stream.peer_addr()? {
-        SockRef::from(stream).set_linger(Some(Duration::ZERO))?;
+        stream.set_linger(Some(Duration::ZERO))?;
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
-    ipv4(local)
+    (local.as_socket_ipv4()).ok_or_else(|| io::Error::other("only IPv4 is supported"))
 }
 
 /// Sets the options of every connection, made or accepted. One that `is_eager` retransmits its few

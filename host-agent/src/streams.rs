@@ -1,19 +1,20 @@
-//! A rank's TCP sockets, by the numbers that its session gives them.
+//! A rank's connections, by the numbers that its session gives them.
 
 use std::collections::BTreeMap;
-use std::io::IoSlice;
-use std::net::{Shutdown, TcpStream};
+use std::io::{self, IoSlice, Read};
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::PollFlags;
-use socket2::SockRef;
+use socket2::Socket;
 use switchsum_protocol::control::Connection;
 
+use crate::shm::{self, Rings};
 use crate::socket;
 use crate::sync::lock;
 
-/// The file descriptors of a group's TCP connections, as they come and go.
+/// The file descriptors of a group's connections, as they come and go.
 ///
 /// Ranks learn of a death when the dead rank's connections close. So a child that a rank forks, and
 /// that may outlive it, should close its copies of these.
@@ -32,23 +33,58 @@ pub enum Stage {
     ConnectingToController,
     ConnectingToRank,
     Open,
-    /// Open, and the kernel took less than it was offered.
+    /// Open, and it took less than it was offered.
     Full,
+}
+
+/// What carries a connection's bytes.
+pub enum Medium {
+    Tcp,
+    /// Shared memory, once the rank that connected has passed it.
+    Shared(Option<Rings>),
 }
 
 pub struct Stream {
     /// Shared with a thread that waits on it.
-    pub socket: Arc<TcpStream>,
+    pub socket: Arc<Socket>,
+    pub medium: Medium,
     pub stage: Stage,
 }
 
 impl Stream {
     pub fn interest(&self) -> PollFlags {
-        match self.stage {
-            Stage::Open => PollFlags::IN,
+        match (self.stage, &self.medium) {
+            (Stage::Open, _) | (Stage::Full, Medium::Shared(_)) => PollFlags::IN,
             _ => PollFlags::IN | PollFlags::OUT,
         }
     }
+
+    /// Gives `take` what has come, by way of `buffer` if it must. An error is the connection's end.
+    pub fn read(&mut self, buffer: &mut [u8], mut take: impl FnMut(&[u8])) -> io::Result<()> {
+        if let Medium::Shared(rings @ None) = &mut self.medium {
+            *rings = Some(shm::receive_rings(&self.socket)?);
+        }
+        let read = match (&*self.socket).read(buffer) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            read => read,
+        };
+        match &mut self.medium {
+            // Also after the socket's end: a rank may exit as soon as it has written.
+            Medium::Shared(Some(rings)) => {
+                if rings.read(take) {
+                    wake(&self.socket);
+                }
+                self.stage = Stage::Open;
+                read.map(drop)
+            }
+            _ => read.map(|bytes| take(&buffer[..bytes])),
+        }
+    }
+}
+
+/// If the other side has gone, reading finds that out.
+fn wake(socket: &Socket) {
+    let _ = socket.send_with_flags(&[0], libc::MSG_NOSIGNAL);
 }
 
 #[derive(Default)]
@@ -58,9 +94,9 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn insert(&mut self, connection: Connection, socket: TcpStream, stage: Stage) {
+    pub fn insert(&mut self, connection: Connection, socket: Socket, medium: Medium, stage: Stage) {
         lock(&self.descriptors.0).push(socket.as_raw_fd());
-        self.open.insert(connection, Stream { socket: Arc::new(socket), stage });
+        self.open.insert(connection, Stream { socket: Arc::new(socket), medium, stage });
     }
 
     pub fn close(&mut self, connection: Connection) {
@@ -71,18 +107,27 @@ impl Streams {
         }
     }
 
-    /// Writes what the kernel takes. If the connection is broken, reading from it finds that out.
+    /// Writes what a connection takes. If the connection is broken, reading from it finds that out.
     pub fn write(&mut self, connection: Connection, slices: &[IoSlice<'_>]) -> usize {
         let Some(stream) = self.open.get_mut(&connection).filter(|it| it.stage == Stage::Open)
         else {
             return 0;
         };
-        // Not `writev`, which raises SIGPIPE in a program that does not ignore it.
-        let socket = SockRef::from(&*stream.socket);
-        let written = match socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL) {
-            Ok(written) => written,
-            Err(error) if socket::is_transient(&error) => 0,
-            Err(_) => return 0,
+        let written = match &mut stream.medium {
+            // Not `writev`, which raises SIGPIPE in a program that does not ignore it.
+            Medium::Tcp => match stream.socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
+            {
+                Ok(written) => written,
+                Err(error) if socket::is_transient(&error) => 0,
+                Err(_) => return 0,
+            },
+            Medium::Shared(rings) => {
+                let (written, must_wake) = rings.as_mut().map_or((0, false), |it| it.write(slices));
+                if must_wake {
+                    wake(&stream.socket);
+                }
+                written
+            }
         };
         if written < slices.iter().map(|it| it.len()).sum() {
             stream.stage = Stage::Full;

@@ -71,6 +71,8 @@ pub struct Udp {
     batch: Box<[u8]>,
     segment: usize,
     unsent: Range<usize>,
+    /// A packet of another size, which begins the next batch.
+    held: Vec<u8>,
     inbox: Box<[u8]>,
     /// The last read filled every buffer, so there is no need to wait before the next.
     has_more: bool,
@@ -103,6 +105,7 @@ impl Udp {
             batch: vec![0; BATCH_BYTES].into(),
             segment: HEADER_BYTES,
             unsent: 0..0,
+            held: Vec::new(),
             inbox: vec![0; RECEIVE_BUFFERS * RECEIVE_BYTES + PAGE_BYTES].into(),
             has_more: false,
             send_buffer: FIRST_SEND_BUFFER_BYTES,
@@ -209,6 +212,7 @@ impl Udp {
         let most = self.state.max_gso_segments();
         let mut count = 0;
         while count < most
+            && self.held.is_empty()
             && let Some(probe) = worker.poll_probe()
         {
             self.batch[count * HEADER_BYTES..][..HEADER_BYTES].copy_from_slice(&probe);
@@ -216,16 +220,35 @@ impl Udp {
         }
         self.segment = HEADER_BYTES;
         if count == 0 {
-            self.segment = worker.packet_bytes();
-            let packets = self.batch[..self.send_buffer.min(BATCH_BYTES)]
-                .chunks_exact_mut(self.segment)
-                .take(most);
-            count = packets
-                .map(|packet| worker.poll_chunk(now, tensors, packet))
-                .take_while(|filled| *filled)
-                .count();
+            count = self.fill_with_chunks(now, worker, tensors);
         }
         self.unsent = 0..count * self.segment;
+    }
+
+    /// Returns how many packets it wrote. They keep their order, so the first of another size ends them.
+    fn fill_with_chunks(
+        &mut self,
+        now: Duration,
+        worker: &mut SwitchWorker,
+        tensors: &mut dyn Tensors,
+    ) -> usize {
+        let (batch, full) =
+            (&mut self.batch[..self.send_buffer.min(BATCH_BYTES)], worker.packet_bytes());
+        let mut count = usize::from(!self.held.is_empty());
+        self.segment = self.held.len().max(HEADER_BYTES);
+        batch[..self.held.len()].copy_from_slice(&self.held);
+        self.held.clear();
+        while count < self.state.max_gso_segments()
+            && let Some(room) = batch[count * self.segment..].get_mut(..full)
+            && let Some(length) = worker.poll_packet(now, tensors, room)
+        {
+            if count > 0 && length != self.segment {
+                self.held.extend_from_slice(&room[..length]);
+                break;
+            }
+            (count, self.segment) = (count + 1, length);
+        }
+        count
     }
 
     /// Sends until there is nothing left, or the socket is full.

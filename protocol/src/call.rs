@@ -144,8 +144,47 @@ named!(
         Ring = "ring",
         /// From rank to rank, each of which reduces a share.
         Direct = "direct",
+        /// The same through shared memory, as all ranks are on one host.
+        SharedMemory = "shm",
     }
 );
+
+named!(
+    /// The width at which an element travels in a sum or average of `f32`, `f16` or `bf16`.
+    #[non_exhaustive]
+    #[derive(Default)]
+    Bits, "a width" {
+        /// As exact as ever.
+        #[default]
+        Full = "32",
+        /// Half of that, rounded at random.
+        Sixteen = "16",
+        /// A quarter, for at most 8 ranks.
+        Eight = "8",
+    }
+);
+
+impl Bits {
+    /// A field keeps at least so many bits beside its sign and its headroom.
+    const LEAST_KEPT: u32 = 4;
+
+    /// 32, 16 or 8.
+    pub const fn count(self) -> u32 {
+        match self {
+            Self::Full => 32,
+            Self::Sixteen => 16,
+            Self::Eight => 8,
+        }
+    }
+
+    /// Says why a sum over `world` ranks cannot have this width, if it cannot.
+    pub fn refusal(self, world: usize) -> Option<String> {
+        let most = 1 << (self.count() - 1 - Self::LEAST_KEPT);
+        (world > most).then(|| {
+            format!("{self} bits hold the sum of at most {most} ranks, not {world}; use 16 or 32")
+        })
+    }
+}
 
 named!(
     /// Who sends to whom in a collective that only moves parts of tensors.
@@ -185,12 +224,22 @@ pub struct Reduction {
     pub op: Op,
     /// Whether a float sum takes three lanes an element, as `f64` always does.
     pub precise: bool,
+    /// The width of an element on the wire. With none, the group's setting holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<Bits>,
 }
 
 impl Reduction {
     /// `op`, with or without the extra precision.
     pub const fn new(op: Op, precise: bool) -> Self {
-        Self { op, precise }
+        Self { op, precise, bits: None }
+    }
+
+    /// This reduction at a width of its own. Only sums and averages of `f32`, `f16` and `bf16` that
+    /// are not precise heed it.
+    #[must_use]
+    pub const fn with_bits(self, bits: Bits) -> Self {
+        Self { bits: Some(bits), ..self }
     }
 }
 
@@ -198,6 +247,11 @@ impl Op {
     /// This operation with the error bound of `f64`, for three times the traffic.
     pub const fn precise(self) -> Reduction {
         Reduction::new(self, true)
+    }
+
+    /// See [`Reduction::with_bits`].
+    pub const fn with_bits(self, bits: Bits) -> Reduction {
+        Reduction::new(self, false).with_bits(bits)
     }
 }
 
@@ -228,12 +282,18 @@ impl Call {
         Self { collective, data_type, count, reduction: None, root: None }
     }
 
-    /// This call with a reduction. `precise` is dropped where it changes nothing, so that it is
-    /// no cause for disagreement there.
+    /// This call with a reduction. `precise` and `bits` are dropped where they change nothing, so
+    /// that they are no cause for disagreement there.
     #[must_use]
-    pub fn reducing(self, Reduction { op, precise }: Reduction) -> Self {
+    pub fn reducing(self, Reduction { op, precise, bits }: Reduction) -> Self {
         let matters = Codec::is_scaled(self.data_type, op) && self.data_type != DataType::F64;
-        Self { reduction: Some(Reduction::new(op, precise && matters)), ..self }
+        let bits = bits.filter(|&it| matters && !precise && it != Bits::Full);
+        Self { reduction: Some(Reduction { op, precise: precise && matters, bits }), ..self }
+    }
+
+    /// The width of its elements, if they are rounded and packed.
+    pub fn packed_bits(&self) -> Option<Bits> {
+        self.reducing(self.reduction?).reduction?.bits
     }
 
     /// This call as a job makes it whose ranks all know that short tensors are precise. They hold
@@ -256,6 +316,7 @@ impl Call {
             self.reduction.map_or(0, |it| 1 + 2 * it.op as u64 + u64::from(it.precise)),
             self.root.map_or(0, |root| 1 + u64::from(root.0)),
         ];
-        (hash(words) as u32).max(CHECKS_DIFFER + 1)
+        let bits = self.packed_bits().map(|it| it.count().into());
+        (hash(words.into_iter().chain(bits)) as u32).max(CHECKS_DIFFER + 1)
     }
 }

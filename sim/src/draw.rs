@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use switchsum_protocol::call::{Algorithm, Call, Collective, DataType, Op, Pattern, Reduction};
+use switchsum_protocol::call::{
+    Algorithm, Bits, Call, Collective, DataType, Op, Pattern, Reduction,
+};
 use switchsum_protocol::job::slot_bytes;
 use switchsum_protocol::number::BLOCK;
 use switchsum_protocol::wire::LANE_BYTES;
@@ -56,6 +58,37 @@ impl Scenario {
 }
 
 impl Trial {
+    /// [`Scenario::draw`], on hosts and switches of any kind.
+    pub fn draw_unharmed(seed: u64) -> Self {
+        Self::new(Scenario::draw(seed)).vary(&mut SmallRng::seed_from_u64(seed ^ 0x4057))
+    }
+
+    /// May put ranks of the first job on one host, make switches plain, and make calls packed.
+    fn vary(mut self, rng: &mut SmallRng) -> Self {
+        let (job, switches) = (&mut self.scenario.jobs[0], 0..=self.scenario.parents.len());
+        let (world, sharing) = (job.homes.len(), pick(rng, &[0.0, 0.0, 0.3, 0.6]));
+        for rank in 0..world {
+            let shares = rank > 0 && rng.random_bool(sharing);
+            self.hosts.push(if shares { self.hosts[rng.random_range(0..rank)] } else { rank });
+            job.homes[rank] = job.homes[self.hosts[rank]];
+        }
+        self.plain_switches = switches.filter(|_| rng.random_bool(0.15)).collect();
+        // Past the length at which a sum is always precise.
+        if job.mismatch.is_none() && world <= 8 && rng.random_bool(0.25) {
+            let count = rng.random_range(1025..1400usize).next_multiple_of(world);
+            let collective =
+                pick(rng, &[Collective::AllReduce, Collective::ReduceScatter, Collective::Reduce]);
+            let data_type = pick(rng, &[DataType::F32, DataType::F16, DataType::Bf16]);
+            let reduction = pick(rng, &[Op::Sum, Op::Avg]).with_bits(pick(rng, Bits::ALL));
+            let root =
+                (collective == Collective::Reduce).then(|| Rank(rng.random_range(0..world as u16)));
+            let index = rng.random_range(0..job.calls.len());
+            job.calls[index] =
+                Call { root, ..Call::new(collective, data_type, count).reducing(reduction) };
+        }
+        self
+    }
+
     /// The trial that `seed` stands for: one short job, and harm that may come at any moment.
     pub fn draw(seed: u64) -> Self {
         let rng = &mut SmallRng::seed_from_u64(seed ^ 0x5eed);
@@ -111,6 +144,7 @@ impl Trial {
             timeout: Duration::from_secs(60),
             ..Self::new(scenario)
         }
+        .vary(rng)
     }
 }
 

@@ -16,6 +16,7 @@ mod network;
 mod process;
 mod program;
 mod reference;
+mod rounding;
 mod scenario;
 mod switch;
 mod tcp;

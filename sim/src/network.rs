@@ -9,7 +9,7 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use switchsum_protocol::control::Connection;
-use switchsum_protocol::wire::{DEFAULT_PORT, Header, IP_UDP_BYTES};
+use switchsum_protocol::wire::{DEFAULT_PORT, IP_UDP_BYTES, Packet};
 
 use crate::Link;
 use crate::draw::up_to;
@@ -57,7 +57,11 @@ impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Packet { from, to, bytes } => {
-                write!(f, "{from} to {to}: {:?}", Header::parse(bytes).map(|it| it.0))
+                write!(
+                    f,
+                    "{from} to {to}: {:?}",
+                    Packet::parse(bytes).map(|it| (it.header, it.encoding, it.chunk.len()))
+                )
             }
             Self::Segment(end, Segment::Bytes(bytes)) => {
                 // The words, without the elements between them.
@@ -155,7 +159,9 @@ impl Network {
 
     /// Queues so many bytes on a link, and returns how long it is until the last has left.
     pub fn occupy(&mut self, from: SocketAddrV4, to: SocketAddrV4, bytes: usize) -> Duration {
-        let Some(rate) = self.link.rate else { return Duration::ZERO };
+        let Some(rate) = self.link.rate.filter(|_| from.ip() != to.ip()) else {
+            return Duration::ZERO;
+        };
         let busy_until = self.busy_until.entry((from, to)).or_default();
         let sending = Duration::from_nanos(8_000_000_000 * bytes as u64 / rate);
         *busy_until = self.now.max(*busy_until) + sending;

@@ -43,8 +43,10 @@ impl<'a> Process<'a> {
     ) -> Self {
         let (job_index, rank, start) =
             (program.ending.job, program.ending.rank, program.ending.began);
-        let (job, node, address) =
-            (&trial.scenario.jobs[job_index], Node::Process(index), rank_address(job_index, rank));
+        let (job, node) = (&trial.scenario.jobs[job_index], Node::Process(index));
+        let host = trial.hosts.get(rank).copied().filter(|_| job_index == 0).unwrap_or(rank);
+        let mut address = rank_address(job_index, host);
+        address.set_port(address.port() + (rank - host) as u16);
         let switch = switch_address(job.homes[rank]);
         let meeting = Some(Meeting::Switch(switch.to_string()));
         let mut settings =
@@ -97,6 +99,7 @@ impl<'a> Process<'a> {
                     Endpoints::new(self.switch, self.address.port(), self.address.port());
                 (endpoints.slots, endpoints.lanes, endpoints.max_lanes) =
                     (self.job.slots, self.job.lanes, self.job.lanes);
+                endpoints.host = Some(0);
                 self.session.handle_controller_open(now, connection, endpoints);
             }
             Input::Connected(connection) => self.session.handle_open(now, connection),
@@ -160,8 +163,10 @@ impl<'a> Process<'a> {
                 network.send(self.address, self.switch, &probe);
             }
             self.packet.resize(worker.packet_bytes(), 0);
-            while worker.poll_chunk(now, &mut self.program.tensors, &mut self.packet) {
-                network.send(self.address, self.switch, &self.packet);
+            while let Some(length) =
+                worker.poll_packet(now, &mut self.program.tensors, &mut self.packet)
+            {
+                network.send(self.address, self.switch, &self.packet[..length]);
             }
             wake_at = wake_at.min(worker.poll_timeout().unwrap_or(wake_at));
         }

@@ -76,6 +76,7 @@ impl<'a> Program<'a> {
             report.checked += 1;
             if self.ending.shrank_at.is_none() {
                 self.ending.finished = session.progress().finished;
+                self.ending.paths.push(session.latest_path());
             }
             return Ok(true);
         }
@@ -107,7 +108,7 @@ impl<'a> Program<'a> {
             let sum =
                 Call::new(Collective::AllReduce, DataType::F32, 1100).reducing(Op::Sum.into());
             // Every member draws the same tensors.
-            let work = Work::draw(&mut SmallRng::seed_from_u64(0), sum, members.len(), true);
+            let work = Work::draw(&mut SmallRng::seed_from_u64(0), (1, sum), members.len(), true);
             (self.script, self.position) = ([Rc::new(work)].into(), 0);
             self.ending.shrunk = Some(Ok(members));
         }
@@ -150,14 +151,16 @@ impl<'a> Program<'a> {
     fn check(&mut self, ticket: u64, rank: usize) -> Result<(), Violation> {
         let work = self.under_way.remove(&ticket).expect("a finished call was started");
         let mut buffers = self.tensors.0.remove(&ticket).expect("a finished call has a tensor");
-        let (output, part) = (buffers.output(), work.part(rank));
-        let Some(at) = output.iter().zip(&part.expected).position(|(got, due)| got != due) else {
+        let (mut output, part) = (buffers.output().to_vec(), work.part(rank));
+        output.extend_from_slice(buffers.rounding_error().unwrap_or_default());
+        let expected = [&part.expected[..], &part.rounding_error].concat();
+        let Some(at) = output.iter().zip(&expected).position(|(got, due)| got != due) else {
             return Ok(());
         };
         let (Ending { job, rank, .. }, request) = (&self.ending, &part.request);
         Err(Violation::Wrong(format!(
             "rank {rank} of job {job}, ticket {ticket}, {request:?}: byte {at} is {:x}, not {:x}",
-            output[at], part.expected[at]
+            output[at], expected[at]
         )))
     }
 }

@@ -8,7 +8,7 @@ use switchsum_switch::Pipeline;
 
 use crate::network::{Input, Network, Node, switch_address};
 use crate::tcp::Segment;
-use crate::{Report, Scenario, Violation};
+use crate::{Report, Scenario, Trial, Violation};
 
 /// A leaf's connection to its parent. Any other has the number of its end, plus one.
 const UPLINK: Connection = Connection(0);
@@ -17,14 +17,16 @@ pub struct Switch<const BITS: u32> {
     pub controller: Controller,
     index: usize,
     pipeline: Pipeline<BITS>,
+    is_plain: bool,
 }
 
 impl<const BITS: u32> Switch<BITS> {
-    pub fn start(index: usize, scenario: &Scenario, network: &mut Network) -> Self {
+    pub fn start(index: usize, trial: &Trial, network: &mut Network) -> Self {
+        let scenario = &trial.scenario;
         let pipeline = Pipeline::with_tag_width(scenario.memory);
         let (name, capacity) = (format!("switch {index}"), pipeline.capacity());
         let (own, node) = (switch_address(index), Node::Switch(index));
-        let controller = match index
+        let mut controller = match index
             .checked_sub(1)
             .map(|leaf| switch_address(scenario.parents[leaf]))
         {
@@ -34,9 +36,13 @@ impl<const BITS: u32> Switch<BITS> {
                 Controller::leaf(&name, capacity, UPLINK, parent, own, network.now)
             }
         };
+        let is_plain = trial.plain_switches.contains(&index);
+        if !is_plain {
+            controller.announce_compact_packets();
+        }
         network.owners.insert(own, node);
         network.wake(node, network.now);
-        Self { index, controller, pipeline }
+        Self { index, controller, pipeline, is_plain }
     }
 
     /// A leaf that has lost its parent ends, and its supervisor starts it again.
@@ -53,6 +59,17 @@ impl<const BITS: u32> Switch<BITS> {
     ) -> Result<(), Violation> {
         let (now, own, node) = (network.now, switch_address(self.index), Node::Switch(self.index));
         match input {
+            Input::Packet(from, bytes) if !self.is_plain => {
+                report.counters.record(self.pipeline.receive_compact(
+                    from.into(),
+                    &bytes,
+                    |output| {
+                        let packet = output.packet.to_vec();
+                        output.peers().for_each(|peer| network.send(own, peer.address, &packet));
+                    },
+                ));
+                return Ok(());
+            }
             Input::Packet(from, bytes) => {
                 report.counters.record(self.pipeline.receive(from, &bytes, |reply| {
                     let packet = reply.to_vec();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use switchsum_protocol::call::{DataType, Pattern};
+use switchsum_protocol::call::{DataType, Path, Pattern};
 use switchsum_protocol::failure::Failure;
 use switchsum_protocol::limits::HEARTBEAT_TIMEOUT;
 use switchsum_protocol::slot::TAG_BITS;
@@ -28,6 +28,10 @@ pub struct Trial {
     pub has_firewall: bool,
     /// Ranks that announce no feature, as those of the first release.
     pub older_ranks: Vec<usize>,
+    /// By rank: the first rank of its host, which must have the same switch. If empty, each has its own.
+    pub hosts: Vec<usize>,
+    /// Switches that take no compact packets, as a P4 switch.
+    pub plain_switches: Vec<usize>,
     /// Whether each rank, when it has failed or finished, shrinks and sums once more.
     pub shrinks: bool,
     /// Every rank's heartbeat timeout.
@@ -121,6 +125,8 @@ pub struct Ending {
     pub shrank_at: Option<Duration>,
     /// The old ranks of the group that it shrank to, or why it did not.
     pub shrunk: Option<Result<Vec<usize>, Failure>>,
+    /// The paths of the collectives that it finished, where each was the last to finish at once.
+    pub paths: Vec<Path>,
     /// Its warnings, and when it gave them.
     pub warnings: Vec<(Duration, String)>,
 }
@@ -154,6 +160,8 @@ impl Trial {
             is_switch_only_path: false,
             has_firewall: false,
             older_ranks: Vec::new(),
+            hosts: Vec::new(),
+            plain_switches: Vec::new(),
             shrinks: false,
             heartbeat_timeout: if is_dire { Duration::from_secs(300) } else { HEARTBEAT_TIMEOUT },
             timeout: Duration::from_secs(600),

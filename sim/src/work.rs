@@ -11,7 +11,7 @@ use switchsum_protocol::work::{Exchange, Message, Work as Request};
 use switchsum_protocol::worker::{Tensor, Tensors};
 
 use crate::draw::pick;
-use crate::{Transfer, reference};
+use crate::{Transfer, reference, rounding};
 
 /// One call on all ranks.
 pub struct Work {
@@ -22,6 +22,8 @@ pub struct Work {
 pub struct Part {
     pub request: Request,
     pub expected: Vec<u8>,
+    /// Empty unless the call is packed.
+    pub rounding_error: Vec<u8>,
     input: Vec<u8>,
     is_in_place: bool,
 }
@@ -29,22 +31,40 @@ pub struct Part {
 impl Part {
     pub fn buffers(&self) -> Buffers {
         let output = (!self.is_in_place).then(|| vec![0xa5; self.expected.len()]);
-        Buffers { input: self.input.clone(), output }
+        Buffers { input: self.input.clone(), output, error: vec![0; self.rounding_error.len()] }
     }
 }
 
 impl Work {
     /// Released ranks sum short tensors like any other, so that is the caller's to say.
-    pub fn draw(rng: &mut SmallRng, call: Call, world: usize, is_short_precise: bool) -> Self {
+    pub fn draw(
+        rng: &mut SmallRng,
+        (number, call): (u64, Call),
+        world: usize,
+        is_short_precise: bool,
+    ) -> Self {
         let oddities = pick(rng, &[0, 0, 0, 1, 1 + call.count.min(1000) / 4]);
-        let inputs: Vec<_> = (0..world).map(|_| draw_input(rng, &call, oddities)).collect();
+        let sparse = rng.random::<u64>() | rng.random::<u64>();
+        let zeros = pick(rng, &[0, 0, 0, sparse, !sparse, u64::MAX]);
+        // Long calls are for measuring goodput, and must send all that they have.
+        let zeros = if call.count < 10_000 { zeros } else { 0 };
+        let draw = |_| {
+            let own = pick(rng, &[0, 0, 0, sparse.rotate_left(7), u64::MAX]);
+            draw_input(rng, &call, oddities, if zeros == 0 { 0 } else { zeros | own })
+        };
+        let inputs: Vec<_> = (0..world).map(draw).collect();
         let mut due = call;
         if let Some(reduction) =
             due.reduction.as_mut().filter(|_| is_short_precise && call.count <= 1024)
         {
             reduction.precise = true;
         }
-        let result = reference::result(&due, &inputs);
+        let (result, errors) = match (due.reduction, due.packed_bits()) {
+            (Some(it), Some(bits)) => {
+                rounding::reduce(call.data_type, it.op, bits.count() as i32, number, &inputs)
+            }
+            _ => (reference::result(&due, &inputs), vec![Vec::new(); world]),
+        };
         let is_in_place =
             !matches!(call.collective, Collective::ReduceScatter | Collective::AllGather);
         let part = |rank: usize| {
@@ -52,6 +72,7 @@ impl Work {
             Some(Part {
                 request: Request::Call(call),
                 expected,
+                rounding_error: errors[rank].clone(),
                 input: inputs[rank].clone(),
                 is_in_place,
             })
@@ -62,10 +83,11 @@ impl Work {
     /// `tag` must be no other message's.
     pub fn draw_transfer(rng: &mut SmallRng, transfer: Transfer, world: usize, tag: u64) -> Self {
         let elements = |rng: &mut SmallRng, data_type, count| {
-            draw_input(rng, &Call::new(Collective::Broadcast, data_type, count), 0)
+            draw_input(rng, &Call::new(Collective::Broadcast, data_type, count), 0, 0)
         };
-        let part =
-            |request, input, expected| Some(Part { request, expected, input, is_in_place: false });
+        let part = |request, input, expected| {
+            Some(Part { request, expected, rounding_error: Vec::new(), input, is_in_place: false })
+        };
         let mut parts: Vec<_> = (0..world).map(|_| None).collect();
         match transfer {
             Transfer::Message { from, to, data_type, count, names_sender } => {
@@ -107,13 +129,21 @@ impl Work {
         Self { parts }
     }
 
+    pub fn is_collective(&self) -> bool {
+        matches!(
+            &self.parts[0],
+            Some(Part { request: Request::Call(_) | Request::Exchange(_), .. })
+        )
+    }
+
     pub fn part(&self, rank: usize) -> &Part {
         self.parts[rank].as_ref().expect("the rank has a part")
     }
 }
 
-/// Random elements, of which `oddities` are infinite, NaN, zero or extreme.
-fn draw_input(rng: &mut SmallRng, call: &Call, oddities: usize) -> Vec<u8> {
+/// Random elements, of which `oddities` are infinite, NaN, zero or extreme. The other elements of
+/// the blocks in the bitmap `zeros` are zero.
+fn draw_input(rng: &mut SmallRng, call: &Call, oddities: usize, zeros: u64) -> Vec<u8> {
     let size = call.data_type.size();
     let sign = 1u64 << (8 * size - 1);
     let fraction_bits = match call.data_type {
@@ -126,7 +156,8 @@ fn draw_input(rng: &mut SmallRng, call: &Call, oddities: usize) -> Vec<u8> {
     };
     let infinity = fraction_bits.map_or(sign - 1, |bits| (sign - 1) >> bits << bits);
     let mut input = vec![0; call.count * size];
-    for block in input.chunks_mut(BLOCK * size) {
+    let blocks = input.chunks_mut(BLOCK * size).zip(0..);
+    for (block, _) in blocks.filter(|it| zeros.rotate_right(it.1) & 1 == 0) {
         let (fixed, free) = match fraction_bits {
             // Upper halves that tie, so that a 64-bit min or max turns on the lower ones.
             _ if size == 8 && rng.random_bool(0.5) => (sign >> 1, sign | (u64::MAX >> 31)),
@@ -155,6 +186,7 @@ pub struct Buffers {
     input: Vec<u8>,
     /// Absent if the call works in place.
     output: Option<Vec<u8>>,
+    error: Vec<u8>,
 }
 
 impl Tensor for Buffers {
@@ -164,6 +196,10 @@ impl Tensor for Buffers {
 
     fn output(&mut self) -> &mut [u8] {
         self.output.as_mut().unwrap_or(&mut self.input)
+    }
+
+    fn rounding_error(&mut self) -> Option<&mut [u8]> {
+        Some(&mut self.error[..]).filter(|it| !it.is_empty())
     }
 }
 

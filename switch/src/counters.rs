@@ -31,7 +31,7 @@ reasons! {
     UnknownJob = "unknown_job",
     /// It did not come from where this sender joined.
     WrongSource = "wrong_source",
-    /// A sender sent a kind that only a switch sends.
+    /// A sender sent what only a switch sends, or floats to a leaf.
     UnexpectedKind = "unexpected_kind",
     /// Not the job's chunk size, or a header-only kind with a chunk.
     BadLength = "bad_length",

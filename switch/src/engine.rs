@@ -30,6 +30,9 @@ pub(crate) trait Engine: Send {
     /// Carries out one of the controller's actions. A pass follows at once.
     fn act(&mut self, now: Duration, action: Action) -> Result<(), Error>;
 
+    /// Whether its data plane is the emulator's own.
+    fn takes_compact_packets(&self) -> bool;
+
     /// When a pass is due even if nothing arrives.
     fn deadline(&self) -> Option<Duration>;
 

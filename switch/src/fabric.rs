@@ -151,8 +151,8 @@ impl Stages {
             return counters.add_drops(DropReason::Malformed, 1);
         }
         for packet in payload.chunks(packet_bytes) {
-            let outcome = pipeline.receive_pinned(from, packet, |reply| {
-                outbox.push(reply, counters, |batches, counters| {
+            let outcome = pipeline.receive_compact(from, packet, |output| {
+                outbox.push(output, counters, |batches, counters| {
                     egress.send_batches(batches, counters)
                 });
             });
@@ -211,6 +211,10 @@ impl Engine for Fabric {
             Action::Remove(job) => pipeline.remove(job),
         }
         Ok(())
+    }
+
+    fn takes_compact_packets(&self) -> bool {
+        true
     }
 
     fn deadline(&self) -> Option<Duration> {

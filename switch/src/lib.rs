@@ -56,5 +56,5 @@ pub use control::Backend;
 pub use counters::{Counters, DropReason};
 pub use error::Error;
 pub use ethernet::mac_of;
-pub use pipeline::{Destination, InstallError, Link, Peer, Pipeline, Reply};
+pub use pipeline::{Destination, InstallError, Link, Output, Peer, Pipeline, Reply};
 pub use switch::{Stopper, Switch};

@@ -83,6 +83,8 @@ impl Listen {
 }
 
 impl DataPlane for Listen {
+    const TAKES_COMPACT_PACKETS: bool = true;
+
     fn ready(&mut self, event: &mio::event::Event) {
         if event.token() == TOKEN {
             self.readable = true;
@@ -129,8 +131,8 @@ impl DataPlane for Listen {
                 counters.add_drops(DropReason::Malformed, 1);
             }
             for packet in payload.chunks(meta.stride.max(1)) {
-                let outcome = pipeline.receive(from, packet, |reply| {
-                    outbox.push(reply, counters, |batches, counters| wire.send(batches, counters));
+                let outcome = pipeline.receive_compact(from.into(), packet, |output| {
+                    outbox.push(output, counters, |batches, counters| wire.send(batches, counters));
                 });
                 counters.record(outcome);
             }

@@ -5,7 +5,7 @@
 use switchsum_protocol::JobId;
 use switchsum_protocol::wire::{HEADER_BYTES, IP_UDP_BYTES};
 
-use crate::{Counters, Destination, Peer, Reply};
+use crate::{Counters, Destination, Output, Peer};
 
 /// A batch is one UDP datagram until it is segmented.
 const MAX_BATCH_BYTES: usize = u16::MAX as usize - IP_UDP_BYTES;
@@ -17,6 +17,7 @@ const BATCHES: usize = 8;
 pub(crate) struct Batch {
     job: JobId,
     destination: Destination,
+    chosen: u64,
     pub peers: Vec<Peer>,
     pub packet_bytes: usize,
     pub payload: Vec<u8>,
@@ -32,6 +33,7 @@ impl Outbox {
         let empty = |_| Batch {
             job: JobId(0),
             destination: Destination::All,
+            chosen: 0,
             peers: Vec::new(),
             packet_bytes: 0,
             payload: Vec::with_capacity(MAX_BATCH_BYTES),
@@ -45,32 +47,40 @@ impl Outbox {
     #[inline]
     pub fn push(
         &mut self,
-        reply: Reply<'_>,
+        output: Output<'_>,
         counters: &mut Counters,
         send: impl FnOnce(&[Batch], &mut Counters),
     ) {
-        counters.add_sent(reply.header.kind, reply.peers.len());
-        let packet_bytes = HEADER_BYTES + reply.chunk.len();
-        let key = (reply.header.job, reply.destination, packet_bytes);
+        let Output { destination, packet, chosen, .. } = output;
+        counters.add_sent(packet.header.kind, chosen.count_ones() as usize);
+        let (job, packet_bytes) = (packet.header.job, HEADER_BYTES + packet.chunk.len());
         let limit = MAX_BATCH_BYTES.min(MAX_BATCH_PACKETS * packet_bytes);
+        let is_alike = |it: &Batch| (it.chosen, it.packet_bytes) == (chosen, packet_bytes);
+        // A rank takes a result that others overtake for lost, so each peer's keep their order.
+        let is_ahead = |it: &Batch| destination == Destination::All && it.chosen & chosen != 0;
         let open = self.batches[..self.used]
             .iter()
-            .rposition(|batch| (batch.job, batch.destination, batch.packet_bytes) == key)
+            .rposition(|it| {
+                (it.job, it.destination) == (job, destination) && (is_alike(it) || is_ahead(it))
+            })
+            .filter(|&index| is_alike(&self.batches[index]))
             .filter(|&index| self.batches[index].payload.len() + packet_bytes <= limit);
         let index = open.unwrap_or_else(|| {
             if self.used == BATCHES {
                 send(self.take(), counters);
             }
             let batch = &mut self.batches[self.used];
-            (batch.job, batch.destination, batch.packet_bytes) = key;
-            reply.peers.clone_into(&mut batch.peers);
+            (batch.job, batch.destination) = (job, destination);
+            (batch.chosen, batch.packet_bytes) = (chosen, packet_bytes);
+            batch.peers.clear();
+            batch.peers.extend(output.peers());
             batch.payload.clear();
             self.used += 1;
             self.used - 1
         });
         let payload = &mut self.batches[index].payload;
-        payload.extend_from_slice(&reply.header.to_bytes());
-        payload.extend_from_slice(reply.chunk);
+        payload.extend_from_slice(&packet.head());
+        payload.extend_from_slice(packet.chunk);
     }
 
     /// The batches so far, which the caller must send.

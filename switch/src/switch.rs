@@ -150,6 +150,9 @@ impl Switch {
             Some(parent) => Controller::leaf(&name, capacity, UPLINK, parent, udp, Duration::ZERO),
             None => Controller::new(&name, capacity, random()),
         };
+        if engine.takes_compact_packets() {
+            controller.announce_compact_packets();
+        }
         controller.set_jobs_per_host(config.jobs_per_host);
         if let Some(key) = &config.admin_key {
             controller.set_admin_key(admin_key_digest(key));

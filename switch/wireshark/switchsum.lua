@@ -7,6 +7,7 @@
 
 local PORT = 7786
 local VERSION = 1
+local COMPACT_VERSION = 2
 local HEADER_BYTES = 20
 local LANE_BYTES = 4
 local LENGTH_BYTES = 4
@@ -14,6 +15,13 @@ local MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 
 local KINDS = { "add", "max", "probe", "result", "counted", "missing" }
 local HAS_CHUNK = { add = true, max = true, result = true }
+
+local ENCODINGS = { [0] = "lanes", "int8", "int16", "int64", "elements" }
+for index, float in ipairs({ "f32", "f16", "bf16", "f64" }) do
+    for offset, sum in ipairs({ "sum", "precise sum", "avg", "precise avg" }) do
+        ENCODINGS[16 + 4 * (index - 1) + offset - 1] = float .. " " .. sum
+    end
+end
 
 -- Name, offset, bytes and field, in wire order.
 local HEADER = {
@@ -27,10 +35,16 @@ local HEADER = {
     { "check", 16, 4, ProtoField.uint32("switchsum.check", "Check", base.HEX) },
 }
 
+-- In a compact packet, these take the first byte of the field that they are named by.
+local COMPACT = {
+    job = { "encoding", ProtoField.uint8("switchsum.encoding", "Encoding", base.DEC, ENCODINGS) },
+    sender = { "declines", ProtoField.uint8("switchsum.declines", "Declines the result") },
+}
+
 local packet = Proto("switchsum", "switchsum")
 local lanes_field = ProtoField.uint16("switchsum.lanes", "Lanes")
 local lane_field = ProtoField.int32("switchsum.lane", "Lane")
-local fields = { lanes_field, lane_field }
+local fields = { lanes_field, lane_field, COMPACT.job[2], COMPACT.sender[2] }
 for _, entry in ipairs(HEADER) do
     fields[#fields + 1] = entry[4]
 end
@@ -53,29 +67,42 @@ function packet.dissector(bytes, info, root)
         return refuse("shorter than a header")
     end
 
-    local header = {}
+    local header = { encoding = 0, declines = 0 }
+    local is_compact = bytes(0, 1):uint() == COMPACT_VERSION
     for _, entry in ipairs(HEADER) do
-        local range = bytes(entry[2], entry[3])
+        local range, extra = bytes(entry[2], entry[3]), is_compact and COMPACT[entry[1]]
+        if extra then
+            header[extra[1]] = range(0, 1):uint()
+            tree:add(extra[2], range(0, 1))
+            range = range(1)
+        end
         header[entry[1]] = range:uint()
         tree:add(entry[4], range)
     end
     local kind = KINDS[header.kind]
     -- The length on the wire: the capture may hold less of each packet.
     local chunk_bytes = bytes:reported_len() - HEADER_BYTES
-    if header.version ~= VERSION then
+    local has_chunk = HAS_CHUNK[kind] == true and (chunk_bytes > 0 or not is_compact)
+    if header.version ~= VERSION and not is_compact then
         return refuse("unknown version")
     elseif not kind then
         return refuse("unknown kind")
-    elseif chunk_bytes % LANE_BYTES ~= 0 or (chunk_bytes > 0) ~= (HAS_CHUNK[kind] == true) then
+    elseif not ENCODINGS[header.encoding] then
+        return refuse("unknown encoding")
+    elseif chunk_bytes % LANE_BYTES ~= 0 or (chunk_bytes > 0) ~= has_chunk then
         return refuse("wrong length for its kind")
     end
 
     local sender = kind == "result" and "" or (" sender=" .. header.sender)
-    info.cols.info = string.format("%s job=%d%s slot=%d round=%.0f", kind, header.job, sender, header.slot, header.round)
+    local notes = (header.encoding > 0 and (" [" .. ENCODINGS[header.encoding] .. "]") or "")
+        .. (HAS_CHUNK[kind] and not has_chunk and " [no chunk]" or "")
+        .. (header.declines > 0 and " [declines]" or "")
+    info.cols.info =
+        string.format("%s job=%d%s slot=%d round=%.0f%s", kind, header.job, sender, header.slot, header.round, notes)
     if kind == "result" and header.check == 0 then
         tree:add_proto_expert_info(mismatch)
     end
-    if chunk_bytes > 0 then
+    if has_chunk and header.encoding == 0 then
         local chunk = tree:add(lanes_field, math.floor(chunk_bytes / LANE_BYTES)):set_generated()
         -- Hundreds of items a packet are slow, so they are made only when shown or filtered on.
         if root:referenced(lane_field) then

@@ -1,6 +1,6 @@
 //! The ranks' settings as flags. Each flag stands for a variable, which the host agent validates.
 
-use switchsum::Config;
+use switchsum::{Bits, Config};
 
 const HEADING: &str = "Rank settings (each overrides its variable)";
 
@@ -44,6 +44,12 @@ pub struct JobSettings {
     /// The job's name; by default derived from the launcher's variables [SWITCHSUM_JOB]
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     pub job: Option<String>,
+    /// The width of an element in float sums: 32, 16 or 8; 32 by default [SWITCHSUM_BITS]
+    #[arg(long, value_name = "N", help_heading = HEADING)]
+    pub bits: Option<Bits>,
+    /// Whether ranks on one host share memory: 1 or 0; 1 by default [SWITCHSUM_SHM]
+    #[arg(long, value_name = "1|0", help_heading = HEADING)]
+    pub shm: Option<String>,
     /// Slots to ask the switch for; by default chosen for the link [SWITCHSUM_SLOTS]
     #[arg(long, value_name = "N", help_heading = HEADING)]
     pub slots: Option<usize>,
@@ -67,7 +73,7 @@ pub struct JobSettings {
 /// Apart from [`JobSettings`], because `bench` takes a list under the same flag.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct AlgorithmSetting {
-    /// auto, switch, ring or direct; auto takes the switch if it has room [SWITCHSUM_ALGORITHM]
+    /// auto, switch, ring or direct; auto takes the fastest path for each call [SWITCHSUM_ALGORITHM]
     #[arg(long, value_name = "NAME", value_parser = algorithm_name, help_heading = HEADING)]
     pub algorithm: Option<String>,
 }
@@ -111,6 +117,8 @@ impl JobSettings {
     pub fn variables(&self) -> Variables {
         given([
             variable("SWITCHSUM_JOB", &self.job),
+            variable("SWITCHSUM_BITS", &self.bits),
+            variable("SWITCHSUM_SHM", &self.shm),
             variable("SWITCHSUM_SLOTS", &self.slots),
             variable("SWITCHSUM_LANES", &self.lanes),
             variable("SWITCHSUM_TIMEOUT", &self.timeout),

@@ -27,7 +27,7 @@ fn rank_zero_prints_json_whose_figures_agree() {
             "size": size, "count": size / 2, "type": "f16", "redop": "avg", "algorithm": "ring",
             "wrong": 0, "retransmits": 0, "kernel_drops": 0, "world_size": 3, "iters": 3,
             "warmup_iters": 1, "version": env!("CARGO_PKG_VERSION"), "format_version": 1,
-            "collective": "all_reduce", "root": null, "path": "direct",
+            "collective": "all_reduce", "root": null, "path": "shm",
         });
         for (key, value) in expected.as_object().unwrap() {
             assert_eq!(&record[key], value, "{key}");
@@ -125,7 +125,7 @@ fn a_command_line_of_nccl_tests_gives_its_columns() {
     for (row, [size, count]) in rows.iter().zip([["0", "0"], ["4", "1"], ["8", "2"]]) {
         assert_eq!(
             (&row[..5], &row[8..]),
-            (&[size, count, "i32", "max", "-1"][..], &["0", "direct"][..])
+            (&[size, count, "i32", "max", "-1"][..], &["0", "shm"][..])
         );
     }
     assert!(stdout(&ranks[0]).contains("# Out of bounds values : 0 OK"));

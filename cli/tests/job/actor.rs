@@ -117,6 +117,10 @@ impl Process {
         found.unwrap_or_else(|| panic!("no line starts with {prefix:?}: {:?}", self.end()))
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, signal: Signal) -> Instant {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
         Instant::now()
@@ -176,6 +180,7 @@ impl Stage {
         command
             .env("RANK", rank.to_string())
             .env("WORLD_SIZE", world.to_string())
+            .env("SWITCHSUM_SHM", "0")
             .env("SWITCHSUM_TIMEOUT", "60");
         command
     }

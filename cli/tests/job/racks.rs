@@ -17,7 +17,7 @@ static LARGE_RACK: Mutex<()> = Mutex::new(());
 
 /// Each call's length and the fingerprint of its sum, which all ranks must have got by `algorithm`.
 #[track_caller]
-fn sums(ranks: usize, options: &str, algorithm: &str, script: &str) -> Vec<String> {
+pub fn sums(ranks: usize, options: &str, algorithm: &str, script: &str) -> Vec<String> {
     let ran = Ran::of(&mut in_rack(&format!("-n {ranks} {options}"), script));
     let (prefix, mut counts) = (format!("> {algorithm} "), BTreeMap::new());
     for sum in ran.lines().into_iter().filter_map(|line| line.strip_prefix(&prefix)) {
@@ -29,6 +29,24 @@ fn sums(ranks: usize, options: &str, algorithm: &str, script: &str) -> Vec<Strin
         "{options}: {ran:#?}"
     );
     counts.into_keys().collect()
+}
+
+/// [`sums`], and how many million `f32` each direction of each link carried.
+pub fn tensors_on_links(
+    ranks: usize,
+    options: &str,
+    algorithm: &str,
+    script: &str,
+) -> (Vec<String>, Vec<f64>) {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("links.json");
+    let sums = sums(ranks, &format!("{options} --counters {}", file.display()), algorithm, script);
+    let counters: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    let links = counters["links"].as_array().unwrap().iter();
+    let loads =
+        links.flat_map(|it| ["bytes_up", "bytes_down"].map(|way| it[way].as_f64().unwrap() / 4e6));
+    (sums, loads.collect())
 }
 
 #[test]
@@ -132,19 +150,8 @@ fn every_link_and_uplink_carries_the_tensor_once() {
     if lacks_namespaces() {
         return;
     }
-    let directory = tempfile::tempdir().unwrap();
-    let file = directory.path().join("links.json");
-    sums(4, &format!("--racks 2 --counters {}", file.display()), "switch", "sum 2000000");
-    let counters: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
-    let links = counters["links"].as_array().unwrap();
-    assert_eq!(links.len(), 6);
-    for link in links {
-        for direction in ["bytes_up", "bytes_down"] {
-            let tensors = link[direction].as_f64().unwrap() / 8e6;
-            assert!((1.0..1.25).contains(&tensors), "{link}");
-        }
-    }
+    let (_, loads) = tensors_on_links(4, "--racks 2", "switch", "sum 1000000");
+    assert!(loads.len() == 12 && loads.iter().all(|it| (1.0..1.25).contains(it)), "{loads:?}");
 }
 
 #[test]

@@ -154,6 +154,9 @@ fn a_call_that_needs_more_is_refused_and_names_the_old_party() {
     let words =
         ["Refused: all_to_all #2", "the switch, or one in its tree, is of an older release"];
     assert_all_fail(&mut stage.ranks(&["sum 5000, all-to-all 2"; 2]), &words);
+    let packed =
+        |rank| Process::start(stage.command(rank, 2, "sum 5000").env("SWITCHSUM_BITS", "8"));
+    assert_all_fail(&mut [0, 1].map(packed), &["cannot sum in 8 bits", words[1]]);
 
     let stage = Stage::switch();
     let mut bench = Command::new(old);

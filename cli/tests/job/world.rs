@@ -46,9 +46,10 @@ impl Drop for LocalSwitch {
     }
 }
 
+/// Its ranks share no memory, as if on hosts of their own.
 pub fn patient(world: usize) -> Config {
     let mut config = Config::new(0, world);
-    config.job = "test".into();
+    (config.job, config.shm) = ("test".into(), false);
     config.timeout = Duration::from_secs(60);
     config.notice = Some(Arc::new(|_| {}));
     config

@@ -4,7 +4,8 @@ use std::mem::offset_of;
 use std::path::Path;
 use std::process::Command;
 
-use switchsum_protocol::wire::{Header, Kind, RawHeader};
+use switchsum_protocol::call::{DataType, Op};
+use switchsum_protocol::wire::{Encoding, Header, Kind, Packet, RawHeader};
 
 use crate::network::{ADDRESS, Host, isolated, job_on};
 use crate::ports::transfer;
@@ -70,9 +71,12 @@ fn dissector_reads_each_field_where_the_protocol_puts_it() {
         ranks[1].udp.send(&[&Header { kind, ..header }.to_bytes(), chunk].concat()).unwrap();
     }
     ranks[1].udp.send(b"short").unwrap();
+    let mut compact = Packet::new(Header { kind: Kind::Add, ..header }, &[]);
+    (compact.encoding, compact.declines) = (Encoding::Floats(DataType::Bf16, Op::Avg.into()), true);
+    ranks[1].udp.send(&compact.to_vec()).unwrap();
     sum_round(&mut ranks, 0);
     switch.status();
-    let decode = format!("-c7 -dudp.port=={},switchsum", switch.address.port());
+    let decode = format!("-c8 -dudp.port=={},switchsum", switch.address.port());
 
     let details = tshark(file.path(), &format!("{decode} -Tpdml"));
     let Header { job, epoch, sender, slot, round, check, .. } = header;
@@ -108,5 +112,8 @@ fn dissector_reads_each_field_where_the_protocol_puts_it() {
             (format!("{kind:?}").to_lowercase(), if kind.has_chunk() { "258,-3" } else { "" });
         format!("{name} job={job}{sender} slot=7 round={round}\t{lanes}\n")
     });
-    assert_eq!(summary, expected.concat() + "malformed: shorter than a header\t\n");
+    let compact = format!(
+        "add job={job} sender={sender} slot=7 round={round} [bf16 avg] [no chunk] [declines]\t\n"
+    );
+    assert_eq!(summary, expected.concat() + "malformed: shorter than a header\t\n" + &compact);
 }

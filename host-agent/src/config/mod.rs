@@ -15,7 +15,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchsum_protocol::call::Algorithm;
+use switchsum_protocol::call::{Algorithm, Bits};
 use switchsum_protocol::limits::{
     MAX_LANES, MAX_NAME_BYTES, MAX_RANKS, MAX_SLOTS, MIN_LANES, MIN_SLOTS,
 };
@@ -59,6 +59,11 @@ pub struct Config {
     pub algorithm: Algorithm,
     /// With [`Algorithm::Ring`]: ranks exchange shares directly (`SWITCHSUM_ALGORITHM=direct`).
     pub direct: bool,
+    /// The width of an element in a sum or average of `f32`, `f16` or `bf16` whose call names none
+    /// (`SWITCHSUM_BITS`).
+    pub bits: Bits,
+    /// Whether to share memory with the ranks of this host (`SWITCHSUM_SHM`, 1 or 0).
+    pub shm: bool,
     /// The pool to ask the switch for (`SWITCHSUM_SLOTS`). By default, about 1 MiB of chunks.
     pub slots: Option<usize>,
     /// The chunk size to ask the switch for (`SWITCHSUM_LANES`). By default, what the MTU holds.
@@ -97,6 +102,8 @@ impl Config {
             rendezvous: None,
             algorithm: Algorithm::Auto,
             direct: false,
+            bits: Bits::Full,
+            shm: true,
             slots: None,
             lanes: None,
             timeout: Duration::from_secs(600),
@@ -138,6 +145,9 @@ impl Config {
             let named = |error| Error::settings(format!("SWITCHSUM_ALGORITHM: {error}"));
             config.set_algorithm(&name).map_err(named)?;
         }
+        config.bits =
+            vars.parse("SWITCHSUM_BITS", "32, 16 or 8", |it| it.parse().ok())?.unwrap_or_default();
+        config.shm = vars.switch("SWITCHSUM_SHM")?.unwrap_or(config.shm);
         config.slots = vars.number("SWITCHSUM_SLOTS")?;
         config.lanes = vars.number("SWITCHSUM_LANES")?;
         config.timeout = vars.seconds("SWITCHSUM_TIMEOUT")?.unwrap_or(config.timeout);
@@ -184,6 +194,9 @@ impl Config {
         within("SWITCHSUM_SLOTS", self.slots, MIN_SLOTS..=MAX_SLOTS)?;
         within("SWITCHSUM_LANES", self.lanes, MIN_LANES..=MAX_LANES)?;
         within("the length of SWITCHSUM_JOB in bytes", Some(self.job.len()), 1..=MAX_NAME_BYTES)?;
+        if let Some(reason) = self.bits.refusal(self.world_size) {
+            return Err(Error::settings(format!("SWITCHSUM_BITS: {reason}")));
+        }
         if self.timeout.is_zero() {
             return Err(Error::settings("SWITCHSUM_TIMEOUT must be more than 0 seconds"));
         }
@@ -267,6 +280,8 @@ impl fmt::Debug for Config {
             .field("rendezvous", &self.rendezvous)
             .field("algorithm", &self.algorithm)
             .field("direct", &self.direct)
+            .field("bits", &self.bits)
+            .field("shm", &self.shm)
             .field("slots", &self.slots)
             .field("lanes", &self.lanes)
             .field("timeout", &self.timeout)

@@ -34,6 +34,14 @@ impl Vars<'_> {
         self.parse(name, "a whole number", |text| text.parse().ok())
     }
 
+    pub fn switch(&self, name: &str) -> Result<Option<bool>> {
+        self.parse(name, "1 or 0", |text| match text.to_ascii_lowercase().as_str() {
+            "1" | "true" => Some(true),
+            "0" | "false" => Some(false),
+            _ => None,
+        })
+    }
+
     pub fn seconds(&self, name: &str) -> Result<Option<Duration>> {
         self.parse(name, "a number of seconds", |text| {
             let seconds = text.parse().ok().filter(|seconds| *seconds >= 0.0)?;

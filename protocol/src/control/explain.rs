@@ -21,12 +21,14 @@ pub(crate) fn differing_calls(calls: &BTreeMap<Rank, Call>) -> Failure {
         Some(it) => it.op.to_string(),
         None => String::new(),
     };
-    let aspects: [(&str, Show, Show); 6] = [
+    let bits: Show = |call| format!("{} bits", call.packed_bits().unwrap_or_default());
+    let aspects: [(&str, Show, Show); 7] = [
         ("the collective", collective, collective),
         ("the type", |call| call.data_type.to_string(), tensor),
         ("the length", |call| call.count.to_string(), tensor),
         ("the operation", op, op),
         ("the operation", operation, operation),
+        ("the width", bits, bits),
         ("the root", root, root),
     ];
     let differs = |key: Show| {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::message::{Connection, Grant, Join, Reply, Request};
+use super::places::Places;
 use super::status::Report;
 use crate::Rank;
 use crate::limits::HEARTBEAT_TIMEOUT;
@@ -27,10 +28,17 @@ impl Features {
     pub const HEARTBEAT_TIMEOUT: &str = "heartbeat_timeout";
     /// Every rank connects to every other.
     pub const MESH: &str = "mesh";
+    /// Blocks of zeros are skipped, blocks that are not finite travel apart, and sums may be packed.
+    pub const BLOCKS: &str = "blocks";
+    /// Packets may be compact. A switch passes this on only if its data plane takes them.
+    pub const COMPACT_PACKETS: &str = "compact_packets";
 
     /// Every feature of this version.
     pub fn all() -> Self {
-        [Self::PRECISE_SHORT, Self::HEARTBEAT_TIMEOUT, Self::MESH].into_iter().collect()
+        let portable = [Self::PRECISE_SHORT, Self::HEARTBEAT_TIMEOUT, Self::MESH, Self::BLOCKS];
+        // A switch reads floats as they lie in a rank's memory.
+        let compact = cfg!(target_endian = "little").then_some(Self::COMPACT_PACKETS);
+        portable.into_iter().chain(compact).collect()
     }
 
     /// Whether `name` is one of them.
@@ -88,12 +96,15 @@ pub struct Introduction {
     /// Set if the rank's job is already running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<Resume>,
+    /// A token that is the same for processes that can share memory, if this rank would.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<u64>,
 }
 
 impl From<Join> for Introduction {
     fn from(join: Join) -> Self {
-        let (features, direct, resume) = Default::default();
-        Self { join, features, heartbeat_timeout: HEARTBEAT_TIMEOUT, direct, resume }
+        let (features, direct, resume, host) = Default::default();
+        Self { join, features, heartbeat_timeout: HEARTBEAT_TIMEOUT, direct, resume, host }
     }
 }
 
@@ -141,6 +152,12 @@ pub struct Admission {
     /// Where the receiver reaches each rank. Empty without [`Features::MESH`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<SocketAddrV4>,
+    /// Which ranks share memory and links. Empty without [`Features::MESH`].
+    #[serde(default, skip_serializing_if = "Places::is_empty")]
+    pub places: Places,
+    /// Whether each call takes its fastest path, as no rank has asked for one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_auto: bool,
     /// What the user should know of this grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
@@ -148,9 +165,21 @@ pub struct Admission {
 
 impl From<Grant> for Admission {
     fn from(grant: Grant) -> Self {
-        let (features, older, direct, instance, peers, warning) = Default::default();
+        let (features, older, direct, instance, peers, places, is_auto, warning) =
+            Default::default();
         let heartbeat_timeout = HEARTBEAT_TIMEOUT;
-        Self { grant, features, older, heartbeat_timeout, direct, instance, peers, warning }
+        Self {
+            grant,
+            features,
+            older,
+            heartbeat_timeout,
+            direct,
+            instance,
+            peers,
+            places,
+            is_auto,
+            warning,
+        }
     }
 }
 

@@ -30,13 +30,15 @@ pub struct Member {
     pub heartbeat_timeout: Duration,
     pub direct: bool,
     pub resume: Option<Resume>,
+    /// The same for ranks that can share memory.
+    pub token: Option<u64>,
     pub progress: Progress,
     pub heard: Duration,
 }
 
 impl Member {
     pub fn new(
-        Introduction { join, features, heartbeat_timeout, direct, resume }: Introduction,
+        Introduction { join, features, heartbeat_timeout, direct, resume, host: token }: Introduction,
         path: Path,
         from: SocketAddrV4,
         host: Ipv4Addr,
@@ -52,6 +54,7 @@ impl Member {
             heartbeat_timeout,
             direct,
             resume,
+            token,
             progress,
             heard,
         }
@@ -168,7 +171,7 @@ impl Job {
             Algorithm::Ring => Err(None),
             algorithm => {
                 let insists = algorithm == Algorithm::Switch;
-                match tree::plan(switches, job, epoch, &self.members, insists) {
+                match tree::plan(switches, job, epoch, &self.members, &terms.places, insists) {
                     Err(reason) if insists => {
                         let message =
                             format!("{reason} (SWITCHSUM_ALGORITHM=auto would use the ring)");
@@ -197,7 +200,8 @@ impl Job {
         switches: &mut Switches,
         links: &mut Links,
     ) {
-        if let Ok(plan) = tree::plan(switches, job, epoch, &self.members, false) {
+        let Some(Terms { places, .. }) = &self.terms else { return };
+        if let Ok(plan) = tree::plan(switches, job, epoch, &self.members, places, false) {
             self.grant(job, epoch, Ok(plan), switches, links);
         }
     }
@@ -238,6 +242,8 @@ impl Job {
                 direct: terms.direct,
                 instance: self.instance,
                 peers: self.members.values().filter(|_| terms.has_mesh()).map(address).collect(),
+                places: terms.places.clone(),
+                is_auto: terms.algorithm == Algorithm::Auto && terms.has_mesh(),
                 warning: plan.as_ref().ok().and_then(|it| it.shortage.clone()),
             };
             links.deliver(&member.path, FromController::Grant(admission));

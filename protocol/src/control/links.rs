@@ -87,6 +87,7 @@ impl Link {
         &mut self,
         connection: Connection,
         now: Duration,
+        takes_compact_packets: bool,
     ) -> Result<Option<Event>, String> {
         let Some(request) = self.decoder.next().map_err(|error| error.to_string())? else {
             return Ok(None);
@@ -112,7 +113,11 @@ impl Link {
         };
         if let ToController::Join(introduction) = &mut request {
             // A leaf drops the keys of a feature that it does not know, and so must drop its name.
-            introduction.features = introduction.features.intersection(&Features::all());
+            let known = match takes_compact_packets {
+                true => Features::all(),
+                false => Features::all().without(Features::COMPACT_PACKETS),
+            };
+            introduction.features = introduction.features.intersection(&known);
             self.change_ranks(now, |ranks| ranks.request(&rest, introduction.heartbeat_timeout));
         }
         Ok(Some(Event::Said { path: via(rest), from, request }))
@@ -127,6 +132,7 @@ pub struct Links {
     pub events: VecDeque<Event>,
     pub actions: VecDeque<Action>,
     pub now: Duration,
+    pub takes_compact_packets: bool,
 }
 
 impl Links {
@@ -167,7 +173,7 @@ impl Links {
         let Some(link) = self.links.get_mut(&connection) else { return };
         link.decoder.push(bytes);
         loop {
-            match link.next_event(connection, self.now) {
+            match link.next_event(connection, self.now, self.takes_compact_packets) {
                 Ok(Some(event)) => self.events.push_back(event),
                 Ok(None) => return,
                 Err(reason) => return self.reject(connection, reason),

@@ -16,6 +16,7 @@ mod leaf;
 mod links;
 mod memory;
 mod message;
+mod places;
 mod report;
 mod root;
 mod status;
@@ -38,6 +39,7 @@ use self::links::Links;
 pub use self::message::{
     Attach, Connection, Grant, Join, Loss, Progress, Reply, Request, Route, Stop,
 };
+pub use self::places::{Place, Places};
 use self::root::Root;
 pub use self::status::{
     Counters, JobReport, JobState, JobStatus, RankStatus, Report, Status, SwitchStatus,
@@ -109,6 +111,11 @@ impl Controller {
         if let Role::Leaf(leaf) = &mut self.role {
             leaf.liveness.set_timing(self.links.uplink_timing(), self.links.now);
         }
+    }
+
+    /// Says that this switch's data plane takes compact packets. A job uses them if all its switches do.
+    pub fn announce_compact_packets(&mut self) {
+        self.links.takes_compact_packets = true;
     }
 
     /// Lets a [`Cancel`] with this digest end any job. Only a root decides that.

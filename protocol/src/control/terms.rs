@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::extended::Features;
 use super::job::Member;
+use super::places::Places;
 use super::tree::above;
 use crate::Rank;
 use crate::call::Algorithm;
@@ -21,6 +22,7 @@ pub struct Terms {
     /// What the job asks for. The ring also stands for `direct`.
     pub algorithm: Algorithm,
     pub direct: bool,
+    pub places: Places,
 }
 
 impl Terms {
@@ -35,7 +37,9 @@ impl Terms {
             .unwrap_or(HEARTBEAT_TIMEOUT);
         let direct = members.values().any(|it| it.direct) && features.contains(Features::MESH);
         let (older, algorithm) = (older(members), algorithm(members)?);
-        Ok(Self { features, older, heartbeat_timeout, algorithm, direct })
+        let has_places = features.contains(Features::MESH) && features.contains(Features::BLOCKS);
+        let places = if has_places { Places::of(members) } else { Places::default() };
+        Ok(Self { features, older, heartbeat_timeout, algorithm, direct, places })
     }
 
     pub fn has_mesh(&self) -> bool {
@@ -74,8 +78,11 @@ fn algorithm(members: &BTreeMap<Rank, Member>) -> Result<Algorithm, Failure> {
 }
 
 fn older(members: &BTreeMap<Rank, Member>) -> Option<String> {
-    let offered: Features = members.values().flat_map(|it| it.features.names()).collect();
-    let older: Vec<_> = members.values().filter(|it| it.features != offered).collect();
+    // A P4 switch of this release has no compact packets either.
+    let known = |features: Features| features.without(Features::COMPACT_PACKETS);
+    let offered = known(members.values().flat_map(|it| it.features.names()).collect());
+    let older: Vec<_> =
+        members.values().filter(|it| known(it.features.clone()) != offered).collect();
     let leaf = match (older.iter().any(|it| !above(&it.path).is_empty()), older.len()) {
         (_, 0) => return None,
         (false, _) => "",

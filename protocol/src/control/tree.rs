@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use super::job::Member;
 use super::memory::Memory;
 use super::message::{Connection, Path};
+use super::places::Places;
 use super::status::Counters;
 use crate::failure::printable;
 use crate::job::{Capacity, JobEntry, Uplink, slot_bytes};
@@ -101,9 +102,10 @@ pub fn plan(
     job: JobId,
     epoch: Epoch,
     members: &BTreeMap<Rank, Member>,
+    places: &Places,
     insists: bool,
 ) -> Result<Plan, String> {
-    let (nodes, senders) = span(switches, members);
+    let (nodes, senders) = span(switches, members, places);
     let on_tree = || nodes.keys().map(|path| &switches[path]);
     for (node, switch) in nodes.values().zip(on_tree()) {
         let (needed, limit) = (node.senders.len(), switch.capacity.max_senders.min(MAX_SENDERS));
@@ -155,10 +157,11 @@ pub fn plan(
     Ok(Plan { slots, lanes, entries, senders, shortage })
 }
 
-/// The switches from the members up to the lowest one that all of them are under.
+/// The switches from the members up to the lowest one that all of them are under. A host is one sender.
 fn span(
     switches: &Switches,
     members: &BTreeMap<Rank, Member>,
+    places: &Places,
 ) -> (BTreeMap<Path, Node>, BTreeMap<Rank, Sender>) {
     let homes = members.values().map(|member| above(&member.path));
     let top = homes.reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]);
@@ -166,6 +169,10 @@ fn span(
     let mut nodes = BTreeMap::<Path, Node>::new();
     let mut senders = BTreeMap::new();
     for (&rank, member) in members {
+        if let Some(&sender) = senders.get(&Rank(places.leader(rank.0.into()) as u16)) {
+            senders.insert(rank, sender);
+            continue;
+        }
         let mut path = above(&member.path);
         let address = SocketAddrV4::new(*member.from.ip(), member.join.udp_port);
         senders.insert(rank, nodes.entry(path.to_vec()).or_default().add(address));

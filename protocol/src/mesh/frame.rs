@@ -22,6 +22,8 @@ pub enum Head {
     Heartbeat,
     /// The sender has a connection to every rank.
     Ready { pid: u32 },
+    /// The sender lacks a connection, so the calls up to this one stay on the switch.
+    Unready(u64),
     /// The calls that the sender has begun. Ranks say it while they have no controller to ask.
     Began(u64),
 
@@ -49,10 +51,8 @@ pub enum Head {
     Detached { count: u64, cause: Option<Failure> },
     /// The sender takes no more results from the switch.
     Abandon(Abandon),
-    /// A packet of a pool that the ranks serve themselves.
-    Packet,
-    /// The header of such a pool's result, and its elements in place of its lanes.
-    Elements,
+    /// Packets that ranks merge or pass on themselves.
+    Packets(Channel),
 
     /// The ranks are in different calls, and this is the sender's.
     Disagree { number: u64, call: Signature },
@@ -75,6 +75,22 @@ pub enum Head {
     Commit(Vec<Rank>),
     /// All have committed. Later frames belong to the new group.
     Formed,
+}
+
+/// Whom some packets are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Channel {
+    /// A switch's pool, or else the ranks' own.
+    pub pool: Option<u32>,
+    /// They go between a leader and another rank of its host, and not between leaders.
+    pub is_local: bool,
+}
+
+impl Channel {
+    /// That between the leaders of a pool.
+    pub fn of(pool: Option<Epoch>) -> Self {
+        Self { pool: pool.map(|it| it.0), is_local: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

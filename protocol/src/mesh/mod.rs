@@ -13,7 +13,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use self::frame::{Abandon, Begin, Garbled, Head, MAX_PAYLOAD_BYTES, Offer, encode, fill};
+pub use self::frame::{
+    Abandon, Begin, Channel, Garbled, Head, MAX_PAYLOAD_BYTES, Offer, encode, fill,
+};
 pub use self::peer::Fault;
 use self::peer::{Link, Peer};
 use crate::action::{Action, Actions};
@@ -58,6 +60,8 @@ pub struct Mesh {
     pub linked_at: Duration,
     unlinked: usize,
     unready: usize,
+    /// Some rank has given the calls up to this one to the switch, for want of a connection.
+    barred: u64,
     beat_at: Duration,
     /// A rank has failed, so all watch all.
     is_alarmed: bool,
@@ -78,6 +82,7 @@ impl Mesh {
             ranks: ranks.collect(),
             unlinked: others().filter(|it| !it.is_open()).count(),
             unready: others().filter(|it| !it.is_ready).count(),
+            barred: 0,
             peers,
             loss: None,
             traffic: Traffic::default(),
@@ -165,6 +170,18 @@ impl Mesh {
     /// Whether every rank can reach every other, as far as this one knows.
     pub fn is_whole(&self) -> bool {
         self.is_linked() && self.unready == 0 && self.loss.is_none()
+    }
+
+    /// Whether call `number` may use the mesh though it could do without, or `None` until that is
+    /// known. Ask before each call: all ranks then get the same answer. One that lacks a connection
+    /// says so before it says that it is ready, and so before any other can answer yes.
+    pub fn is_agreed_for(&mut self, number: u64) -> Option<bool> {
+        if !self.is_linked() && number > self.barred {
+            // Twice as far each time, so that a firewall costs few messages.
+            self.barred = 2 * number;
+            self.broadcast(&Head::Unready(self.barred));
+        }
+        if number <= self.barred { Some(false) } else { (self.unready == 0).then_some(true) }
     }
 
     pub fn rank_of(&self, connection: Connection) -> Option<usize> {
@@ -259,6 +276,7 @@ impl Mesh {
                     (peer.pid, self.linked_at) = (Some(pid), now);
                     self.unready -= usize::from(!std::mem::replace(&mut peer.is_ready, true));
                 }
+                Head::Unready(number) => self.barred = self.barred.max(number),
                 Head::Began(number) => peer.began = number,
                 Head::Noted => peer.owes_answer = false,
                 Head::Done => peer.is_done = true,
@@ -347,16 +365,24 @@ impl Mesh {
         watched.any(|peer| peer.is_open() && !peer.has_parted() && now >= peer.heard + wait)
     }
 
+    /// Starts the connections to `ranks` ahead of their turn.
+    pub fn hurry(&mut self, ranks: impl Iterator<Item = usize>, actions: &mut Actions) {
+        for rank in ranks {
+            if let Some(peer) = self.peers.get_mut(rank).filter(|it| it.link == Link::Queued) {
+                let connection = actions.connect(peer.address);
+                peer.link = Link::Connecting(connection);
+                self.ranks.insert(connection, rank);
+            }
+        }
+    }
+
     /// Starts the next connections, to the nearest ranks first.
     fn start_connections(&mut self, actions: &mut Actions) {
         let connecting =
             self.peers.iter().filter(|it| matches!(it.link, Link::Connecting(_))).count();
-        let queued = self.peers.iter_mut().enumerate().rev().filter(|it| it.1.link == Link::Queued);
-        for (rank, peer) in queued.take(CONNECTING.saturating_sub(connecting)) {
-            let connection = actions.connect(peer.address);
-            peer.link = Link::Connecting(connection);
-            self.ranks.insert(connection, rank);
-        }
+        let queued = (0..self.rank).rev().filter(|&it| self.peers[it].link == Link::Queued);
+        let next: Vec<_> = queued.take(CONNECTING.saturating_sub(connecting)).collect();
+        self.hurry(next.into_iter(), actions);
     }
 
     /// Makes connections, sends heartbeats, and loses the ranks that have been silent for `timeout` and `extra`.

@@ -29,9 +29,12 @@ mod float;
 mod gathered;
 mod integer;
 mod order;
+mod own_width;
+mod packed;
 mod prefetch;
 mod scale;
 mod vector;
+mod widening;
 
 use fearless_simd::{Level, dispatch};
 
@@ -39,14 +42,18 @@ pub use codec::Codec;
 pub(crate) use gathered::reduce;
 pub use gathered::reduce_gathered;
 pub use order::{from_order_key, order_key};
+pub(crate) use own_width::OwnWidth;
+pub use own_width::merge;
+pub(crate) use packed::Packing;
 pub use scale::{BLOCK, Scale, scan};
+pub use widening::Widening;
 
 use crate::wire::Combine;
 
 /// Bytes in a lane.
 const LANE: usize = 4;
 
-/// Merges the lanes `from` into as many lanes `into`. This is all the arithmetic that a switch does.
+/// Merges the lanes `from` into as many lanes `into`. This is all the arithmetic that a P4 switch does.
 pub fn combine(combine: Combine, into: &mut [u8], from: &[u8]) {
     combine_at(Level::new(), combine, into, from);
 }

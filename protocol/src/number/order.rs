@@ -4,7 +4,7 @@ use super::float::Format;
 use super::{integer, map};
 use crate::call::{DataType, Op};
 
-fn flip(op: Op) -> i32 {
+pub(super) fn flip(op: Op) -> i32 {
     if op == Op::Min { !0 } else { 0 }
 }
 
@@ -12,7 +12,7 @@ fn flip(op: Op) -> i32 {
 macro_rules! float_keys {
     ($to_key:ident, $from_key:ident, $int:ty) => {
         #[inline(always)]
-        fn $to_key(format: Format, flip: i32, bits: $int) -> $int {
+        pub(super) fn $to_key(format: Format, flip: i32, bits: $int) -> $int {
             let magnitude = bits & (format.sign() - 1) as $int;
             // The complement puts -0.0 one below +0.0.
             let key = if bits < 0 { !magnitude } else { magnitude };
@@ -20,7 +20,7 @@ macro_rules! float_keys {
         }
 
         #[inline(always)]
-        fn $from_key(format: Format, flip: i32, key: $int) -> $int {
+        pub(super) fn $from_key(format: Format, flip: i32, key: $int) -> $int {
             let key = key ^ flip as $int;
             let (magnitude, sign) = if key < 0 { (!key, format.sign() as $int) } else { (key, 0) };
             if magnitude > format.infinity() as $int {
@@ -32,6 +32,7 @@ macro_rules! float_keys {
     };
 }
 
+float_keys!(to_short_key, from_short_key, i16);
 float_keys!(to_key, from_key, i32);
 float_keys!(to_wide_key, from_wide_key, i64);
 

@@ -24,7 +24,18 @@ pub(super) fn exponent_of(scale: Scale) -> i32 {
 /// Writes the scale of each block of `elements`, the last of which may be short, and returns
 /// whether any element is NaN or infinite. Types other than floats have scale 0.
 pub fn scan(data_type: DataType, elements: &[u8], scales: &mut [Scale]) -> bool {
-    scan_at(Level::new(), data_type, elements, scales)
+    scan_raising(data_type, elements, scales, None)
+}
+
+/// [`scan`]. A block's scale is one higher if its largest magnitude is past the greatest that has
+/// its exponent and only `kept` significant bits.
+pub(super) fn scan_raising(
+    data_type: DataType,
+    elements: &[u8],
+    scales: &mut [Scale],
+    kept: Option<u32>,
+) -> bool {
+    scan_at(Level::new(), data_type, elements, scales, kept)
 }
 
 pub(super) fn scan_at(
@@ -32,17 +43,18 @@ pub(super) fn scan_at(
     data_type: DataType,
     elements: &[u8],
     scales: &mut [Scale],
+    kept: Option<u32>,
 ) -> bool {
     let Some(format) = Format::of(data_type) else {
         scales.fill(0);
         return false;
     };
     debug_assert_eq!(scales.len(), elements.len().div_ceil(BLOCK * format.size()));
-    dispatch!(level, _ => scan_blocks(format, elements, scales))
+    dispatch!(level, _ => scan_blocks(format, elements, scales, kept))
 }
 
 #[inline(always)]
-fn scan_blocks(format: Format, elements: &[u8], scales: &mut [Scale]) -> bool {
+fn scan_blocks(format: Format, elements: &[u8], scales: &mut [Scale], kept: Option<u32>) -> bool {
     let mut non_finite = false;
     for (block, scale) in elements.chunks(BLOCK * format.size()).zip(scales) {
         prefetch::beyond(block);
@@ -52,7 +64,10 @@ fn scan_blocks(format: Format, elements: &[u8], scales: &mut [Scale]) -> bool {
             magnitude = largest_finite(format, block);
         }
         let (significand, exponent) = format.split(magnitude);
-        *scale = significand.checked_ilog2().map_or(0, |top| exponent + top as i32 + BIAS);
+        *scale = significand.checked_ilog2().map_or(0, |top| {
+            let is_past = |kept: u32| significand << kept > ((1 << kept) - 1) << (top + 1);
+            exponent + top as i32 + BIAS + i32::from(kept.is_some_and(is_past))
+        });
     }
     non_finite
 }

@@ -6,33 +6,30 @@
 //!   calls up to the latest of those are finished by a [`Relay`], and the rest go direct.
 //! - **Back on it.** A rank that has been granted a pool offers it in a direct call, and starts no
 //!   other until that one ends. If all ranks offered it there, the next call uses it.
+//!
+//! Under `auto`, a job on the switch sends a call over the mesh where its [`Topology`] says so.
 
 use std::collections::VecDeque;
 
+use super::lease::{Lease, Served};
 use super::ring::Ring;
+use super::route::{Carrier, Topology};
 use crate::call::Path;
-use crate::control::{Grant, Progress};
+use crate::control::{Admission, Places, Progress};
 use crate::failure::Failure;
 use crate::mesh::{Abandon, Head, Mesh};
 use crate::work::{Joint, Signature};
-use crate::worker::{Direct, DirectError, Relay, Schedule, SwitchWorker, Tensors, Traffic};
-use crate::{Epoch, Rank, Sender};
-
-/// A pool of slots on the switch.
-pub struct Lease {
-    worker: SwitchWorker,
-    epoch: Epoch,
-    /// The controller that granted it has been lost.
-    is_lost: bool,
-}
+use crate::worker::{Direct, DirectError, Frames, Relay, Schedule, SwitchWorker, Tensors, Traffic};
+use crate::{Rank, Sender};
 
 /// What carries the chunks of the calls that do not go direct.
 pub enum Pool {
     None,
     Ring(Ring),
     Switch(Lease),
-    /// The switch is given up. The relay starts once every rank has said so.
-    Abandoned(Lease, Option<Relay>),
+    /// The switch is given up. Once every rank has said so, a relay finishes the calls up to the
+    /// last that any gave to the switch.
+    Abandoned(Lease, Option<(Box<Relay>, u64)>),
 }
 
 /// A change of path, for the user to hear of.
@@ -49,16 +46,21 @@ pub struct Calls {
     pub is_mismatched: bool,
     rank: usize,
     unfinished: VecDeque<Joint>,
-    /// How many of those have been given to a path. All have the same one.
+    /// How many of those have been given to a carrier. All have the same one.
     under_way: usize,
-    are_direct: bool,
+    /// With none under way, that which the oldest waits for.
+    carrier: Carrier,
+    latest_path: Option<Path>,
+    topology: Topology,
+    is_auto: bool,
     direct: Direct,
+    served: Served,
     /// A pool that is not in use yet, and the call that offers it.
     offer: Option<(Lease, Option<u64>)>,
     next_offer: Option<Lease>,
     /// By rank: what it said when it gave up the switch.
     abandons: Vec<Option<Abandon>>,
-    relayed: VecDeque<(Head, Vec<u8>)>,
+    frames: Frames,
     /// That of the pools that are no more.
     past_traffic: Traffic,
 }
@@ -73,14 +75,35 @@ impl Calls {
             rank,
             unfinished: VecDeque::new(),
             under_way: 0,
-            are_direct: false,
+            carrier: Carrier::Pool,
+            latest_path: None,
+            topology: Topology::new(Places::default(), world),
+            is_auto: false,
+            served: Served::new(rank, world, window),
             direct: Direct::new(rank, world, window),
             offer: None,
             next_offer: None,
             abandons: vec![None; world],
-            relayed: VecDeque::new(),
+            frames: Frames::default(),
             past_traffic: Traffic::default(),
         }
+    }
+
+    /// Takes what the controller says of the whole job, before any call.
+    pub fn locate(&mut self, places: Places, is_auto: bool) {
+        (self.topology, self.is_auto) = (Topology::new(places, self.abandons.len()), is_auto);
+    }
+
+    /// Those of the group of `members`, in which this rank is `rank`.
+    pub fn shrink(&self, members: &[Rank], rank: usize, window: usize) -> Self {
+        let mut calls = Self::new(rank, members.len(), window);
+        calls.locate(self.topology.places.keep(members), self.is_auto);
+        calls
+    }
+
+    pub fn hosts(&self) -> usize {
+        let is_first = |&rank: &usize| usize::from(self.topology.places.get(rank).host.0) == rank;
+        (0..self.abandons.len()).filter(is_first).count()
     }
 
     /// Queues a collective, and returns its number.
@@ -102,7 +125,24 @@ impl Calls {
         Progress { started: self.started(), finished: self.finished, call }
     }
 
-    /// The path of calls that a switch could carry.
+    pub fn latest_path(&self) -> Path {
+        let usual = if self.is_in_memory() { Carrier::Direct } else { Carrier::Pool };
+        self.latest_path.unwrap_or(self.path_of(usual))
+    }
+
+    fn is_in_memory(&self) -> bool {
+        self.is_auto && self.topology.places.is_one_host()
+    }
+
+    fn path_of(&self, carrier: Carrier) -> Path {
+        match carrier {
+            Carrier::Pool => self.path(),
+            _ if self.is_in_memory() => Path::SharedMemory,
+            _ => Path::Direct,
+        }
+    }
+
+    /// The path of the calls that go to the pool.
     pub fn path(&self) -> Path {
         match self.pool {
             Pool::Switch(_) => Path::Switch,
@@ -113,7 +153,8 @@ impl Calls {
 
     /// Whether the oldest call needs the connections between ranks.
     pub fn needs_mesh(&self) -> bool {
-        self.path() == Path::Direct || matches!(self.unfinished.front(), Some(Joint::Exchange(_)))
+        self.path() == Path::Direct
+            || (self.carrier != Carrier::Pool && !self.unfinished.is_empty())
     }
 
     /// Whether the oldest call may finish though a rank has vanished. That rank may have finished it
@@ -122,7 +163,7 @@ impl Calls {
         let number = self.finished + 1;
         match &self.pool {
             _ if self.under_way == 0 => false,
-            _ if self.are_direct => !self.needs_lost_rank(mesh),
+            _ if self.carrier != Carrier::Pool => !self.needs_lost_rank(mesh),
             Pool::Abandoned(_, None) => false,
             _ => self.schedule().is_some_and(|it| it.is_sent(number)),
         }
@@ -130,8 +171,12 @@ impl Calls {
 
     /// Whether the oldest call waits on a rank that the mesh has lost.
     pub fn needs_lost_rank(&self, mesh: &Mesh) -> bool {
-        let is_needed = |rank| self.under_way == 0 || !self.are_direct || self.direct.needs(rank);
-        self.needs_mesh() && mesh.others().any(|it| mesh.peers[it].fault.is_some() && is_needed(it))
+        let is_needed = |rank| match &self.pool {
+            Pool::Switch(lease) if !self.needs_mesh() => lease.worker.host.needs(rank),
+            _ if self.under_way == 0 || self.carrier == Carrier::Pool => self.needs_mesh(),
+            _ => self.direct.needs(rank),
+        };
+        mesh.others().any(|it| mesh.peers[it].fault.is_some() && is_needed(it))
     }
 
     pub fn worker(&mut self) -> Option<&mut SwitchWorker> {
@@ -177,13 +222,17 @@ impl Calls {
     }
 
     /// Takes a pool: for the next call if it `is_first`, else once all ranks have it.
-    pub fn lease(&mut self, grant: &Grant, sender: Sender, retains_results: bool, is_first: bool) {
-        let mut worker =
-            SwitchWorker::new(grant, sender, Rank(self.rank as u16), self.abandons.len());
+    pub fn lease(
+        &mut self,
+        admission: &Admission,
+        sender: Sender,
+        retains_results: bool,
+        is_first: bool,
+    ) {
+        let mut lease = Lease::new(admission, sender, self.rank, self.abandons.len());
         if retains_results {
-            worker.schedule.retain_results();
+            lease.worker.schedule.retain_results();
         }
-        let lease = Lease { worker, epoch: grant.epoch, is_lost: false };
         match &self.offer {
             _ if is_first => self.pool = Pool::Switch(lease),
             // The others may yet take up the older offer, so this one waits behind it.
@@ -220,7 +269,12 @@ impl Calls {
             let states =
                 self.abandons.iter().map(|it| it.as_ref().filter(|it| it.epoch == lease.epoch));
             if let Some(states) = states.collect::<Option<Vec<_>>>() {
-                *relay = Some(Relay::new(&lease.worker.schedule, &states, mesh));
+                let last_call = states.iter().map(|it| it.last_call).max().unwrap_or(0);
+                *relay = Some((
+                    Relay::after_loss(&lease.worker.schedule, &states, mesh).into(),
+                    last_call,
+                ));
+                self.frames.take(lease.worker.host.channel());
                 self.changes.push(Change::LeftSwitch);
                 self.retire_relay();
             }
@@ -228,8 +282,7 @@ impl Calls {
     }
 
     fn retire_relay(&mut self) {
-        if matches!(&self.pool, Pool::Abandoned(_, Some(relay)) if relay.last_call <= self.finished)
-        {
+        if matches!(&self.pool, Pool::Abandoned(_, Some((_, last))) if *last <= self.finished) {
             self.drop_pool();
         }
     }
@@ -242,32 +295,47 @@ impl Calls {
     pub fn receive(&mut self, from: usize, head: Head, payload: Vec<u8>) {
         match head {
             Head::Abandon(abandon) => self.abandons[from] = Some(abandon),
-            Head::Packet | Head::Elements => self.relayed.push_back((head, payload)),
+            Head::Packets(channel) => self.frames.push(channel, from, payload),
             _ => self.direct.receive(from, &head, payload),
         }
     }
 
-    /// Gives waiting calls to their path.
+    /// The carrier of call `number`, and whether it can take the call yet. The choice between the
+    /// mesh's two must not depend on the pool, which ranks lose at different times.
+    fn choose(&self, joint: &Joint, number: u64, mesh: &mut Mesh) -> (Carrier, bool) {
+        let is_agreed = if self.is_auto { mesh.is_agreed_for(number) } else { Some(false) };
+        let Joint::Call(call) = joint else { return (Carrier::Direct, true) };
+        let (carrier, load) = self.topology.without_switch(call, self.served.shape());
+        match &self.pool {
+            Pool::None => (carrier, true),
+            Pool::Switch(lease) | Pool::Abandoned(lease, _)
+                if is_agreed != Some(false)
+                    && self.topology.beats_switch(call, load, lease.worker.schedule.shape()) =>
+            {
+                (carrier, is_agreed.is_some())
+            }
+            _ => (Carrier::Pool, true),
+        }
+    }
+
+    /// Gives waiting calls to their carriers.
     fn dispatch(&mut self, mesh: &mut Mesh) {
         while let Some(joint) = self.unfinished.get(self.under_way) {
             let number = self.finished + self.under_way as u64 + 1;
-            let pooled = match (joint, &self.pool) {
-                (_, Pool::Abandoned(_, None)) => return,
-                (_, Pool::Abandoned(_, Some(relay))) if number > relay.last_call => return,
-                (Joint::Exchange(_), _) | (_, Pool::None) => None,
-                (Joint::Call(call), _) => Some(*call),
-            };
-            if self.under_way > 0 && self.are_direct != pooled.is_none() {
+            if matches!(&self.pool, Pool::Abandoned(_, relay) if relay.as_ref().is_none_or(|it| number > it.1))
+            {
                 return;
             }
-            if let Some(call) = pooled {
-                let is_first = self.under_way == 0;
-                let schedule = self.schedule().expect("there is a pool");
-                if is_first {
-                    schedule.skip_to(number - 1);
-                }
-                schedule.start(call);
-            } else {
+            let ((carrier, is_ready), is_first) =
+                (self.choose(joint, number, mesh), self.under_way == 0);
+            if is_first {
+                self.carrier = carrier;
+            }
+            if !is_ready || carrier != self.carrier {
+                return;
+            }
+            let call = joint.signature().call();
+            if carrier != Carrier::Pool {
                 let is_offering = matches!(self.offer, Some((_, Some(_))));
                 if is_offering || self.direct.is_full() || !mesh.is_linked() {
                     return;
@@ -277,9 +345,19 @@ impl Calls {
                     *call = Some(number);
                     lease.epoch
                 });
-                self.direct.start(number, joint, offer, mesh);
+                self.direct.start(number, joint, carrier == Carrier::Served, offer, mesh);
             }
-            self.are_direct = pooled.is_none();
+            let schedule = match carrier {
+                Carrier::Pool => self.schedule(),
+                Carrier::Served => Some(self.served.schedule(&self.topology)),
+                Carrier::Direct => None,
+            };
+            if let Some((schedule, call)) = schedule.zip(call) {
+                if is_first {
+                    schedule.skip_to(number - 1);
+                }
+                schedule.start(call);
+            }
             self.under_way += 1;
         }
     }
@@ -289,10 +367,14 @@ impl Calls {
         loop {
             let before = self.finished;
             self.dispatch(mesh);
-            match (self.under_way, self.are_direct) {
-                (0, _) => {}
-                (_, true) => self.advance_direct(mesh, tensors)?,
-                (_, false) => self.advance_pool(mesh, tensors)?,
+            match self.carrier {
+                _ if self.under_way == 0 => {}
+                Carrier::Pool => self.advance_pool(mesh, tensors)?,
+                Carrier::Direct => self.advance_direct(mesh, tensors)?,
+                Carrier::Served => {
+                    self.direct.release(self.served.advance(&mut self.frames, mesh, tensors));
+                    self.advance_direct(mesh, tensors)?;
+                }
             }
             self.retire_relay();
             if self.finished == before {
@@ -303,6 +385,7 @@ impl Calls {
 
     fn finish(&mut self) {
         self.unfinished.pop_front();
+        self.latest_path = Some(self.path_of(self.carrier));
         (self.finished, self.under_way) = (self.finished + 1, self.under_way - 1);
     }
 
@@ -335,13 +418,20 @@ impl Calls {
     fn advance_pool(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), Failure> {
         let finished = match &mut self.pool {
             Pool::None | Pool::Abandoned(_, None) => self.finished,
-            Pool::Switch(lease) => lease.worker.schedule.progress().finished,
+            Pool::Switch(Lease { worker, .. }) => {
+                worker.exchange(&mut self.frames, mesh, tensors);
+                if worker.host.is_written() {
+                    worker.schedule.progress().finished
+                } else {
+                    self.finished
+                }
+            }
             Pool::Ring(ring) => {
                 ring.advance(tensors)?;
                 ring.worker.finished()
             }
-            Pool::Abandoned(Lease { worker, .. }, Some(relay)) => {
-                relay.advance(&mut worker.schedule, &mut self.relayed, mesh, tensors);
+            Pool::Abandoned(Lease { worker, .. }, Some((relay, _))) => {
+                relay.advance(&mut worker.schedule, &mut self.frames, mesh, tensors);
                 if relay.is_written() { worker.schedule.progress().finished } else { self.finished }
             }
         };

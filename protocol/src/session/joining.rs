@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use super::calls::Pool;
+use super::lease::dialect_of;
 use super::liveness::{GRACE, REJOIN_PAUSE};
 use super::ring::Ring;
 use super::settings::{Endpoints, Meeting};
@@ -18,7 +19,7 @@ use crate::limits::{MAX_LANES, MAX_SLOTS, MIN_LANES, MIN_SLOTS};
 use crate::mesh::Mesh;
 use crate::timer::Timer;
 use crate::wire::VERSION;
-use crate::worker::{RING_LANES, RING_SLOTS};
+use crate::worker::{Dialect, RING_LANES, RING_SLOTS};
 use crate::{Epoch, JobId, Rank, Round};
 
 /// A switch that is started together with its ranks gets this long to open its port.
@@ -103,7 +104,7 @@ impl Session {
             if let Phase::Joining(joining) = &self.phase { joining.half_of } else { None };
         introduction.features = settings.features.clone();
         introduction.heartbeat_timeout = settings.heartbeat_timeout;
-        introduction.direct = settings.direct;
+        (introduction.direct, introduction.host) = (settings.direct, endpoints.host);
         introduction.resume = (!self.is_new()).then(|| Resume::new(self.terms.instance, half_of));
         self.endpoints = Some(endpoints);
         self.uplink.join(introduction, self.now);
@@ -151,7 +152,8 @@ impl Session {
                 "SWITCHSUM_RENDEZVOUS is a switch's address; set SWITCHSUM_SWITCH to it instead",
             )),
             _ if !(MIN_SLOTS..=MAX_SLOTS).contains(slots)
-                || !(MIN_LANES..=MAX_LANES.max(RING_LANES)).contains(lanes) =>
+                || !(MIN_LANES..=MAX_LANES.max(RING_LANES)).contains(lanes)
+                || !admission.places.fit(self.settings.world_size) =>
             {
                 Some(Failure::new(
                     ErrorKind::Refused,
@@ -185,7 +187,7 @@ impl Session {
                 let retains = self.settings.retains_results
                     && self.mesh.exists()
                     && self.settings.algorithm != Algorithm::Switch;
-                self.calls.lease(&admission.grant, sender, retains, is_new);
+                self.calls.lease(&admission, sender, retains, is_new);
             }
             Route::Ring { next, ref fallback } if is_new => {
                 self.start_off_switch(&admission, next, fallback.clone())
@@ -223,6 +225,9 @@ impl Session {
             let peers: Vec<_> = admission.peers.iter().map(|&it| self.reachable(it)).collect();
             let own = (settings.rank, settings.pid);
             self.mesh = Mesh::connect(own, peers.into_iter(), epoch, self.now);
+            // Even a job that stays on the switch needs this one, so no firewall may hold it up.
+            self.mesh.hurry([admission.places.leader(own.0)].into_iter(), &mut self.actions);
+            self.calls.locate(admission.places.clone(), admission.is_auto);
         }
         self.settings.heartbeat_timeout = admission.heartbeat_timeout;
         self.terms = Terms { slots, lanes, features, older, instance, ..Terms::default() };
@@ -250,8 +255,13 @@ impl Session {
         if !is_direct {
             let (place, next) =
                 ((self.settings.rank, self.settings.world_size), self.reachable(next));
-            self.calls.pool =
-                Pool::Ring(Ring::connect(&admission.grant, place, next, &mut self.actions));
+            let dialect = dialect_of(admission).min(Dialect::Blocks);
+            self.calls.pool = Pool::Ring(Ring::connect(
+                (&admission.grant, dialect),
+                place,
+                next,
+                &mut self.actions,
+            ));
         }
         self.terms.fallback =
             fallback.map(|it| if self.settings.has_switch() { it } else { NO_SWITCH.into() });

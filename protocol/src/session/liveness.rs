@@ -268,7 +268,8 @@ impl Session {
             if is_busy { BUSY_BEAT.min(self.heartbeat()) } else { self.heartbeat() * 3 / 4 };
         if let Some(worker) = self.calls.worker() {
             let silence = worker.silence();
-            let packets = worker.traffic.packets_received + silence.counted + silence.missing;
+            let results = worker.traffic.packets_received + worker.schedule.results();
+            let packets = results + silence.counted + silence.missing;
             if packets != self.liveness.packets.0 {
                 self.liveness.packets = (packets, self.now);
             }

@@ -14,8 +14,10 @@ mod calls;
 mod connections;
 mod ending;
 mod joining;
+mod lease;
 mod liveness;
 mod ring;
+mod route;
 mod settings;
 mod shrink;
 mod stalls;
@@ -200,7 +202,18 @@ impl Session {
         }
     }
 
-    /// The path that the next collective takes, if a switch can carry it.
+    /// The path of its latest collective, or before any, that of a long sum of `f32`.
+    pub fn latest_path(&self) -> Path {
+        self.calls.latest_path()
+    }
+
+    /// How many hosts its ranks are on. Ranks that do not share memory count as on different ones.
+    pub fn hosts(&self) -> usize {
+        self.calls.hosts()
+    }
+
+    /// Whether the job is on the switch, on the ring or on neither. On the switch, `auto` may still
+    /// send a call another way.
     pub fn path(&self) -> Path {
         self.calls.path()
     }
@@ -255,11 +268,15 @@ impl Session {
     /// # Errors
     ///
     /// If the session is not running, or the job cannot do such work, which breaks it.
-    pub fn start(&mut self, now: Duration, work: Work) -> Result<u64, Failure> {
+    pub fn start(&mut self, now: Duration, mut work: Work) -> Result<u64, Failure> {
         self.set_time(now);
         self.check_running()?;
-        if !matches!(work, Work::Call(_)) && !self.mesh.exists() {
-            let failure = self.no_mesh("this call");
+        if let Work::Call(call) = &mut work
+            && self.terms.features.contains(Features::PRECISE_SHORT)
+        {
+            *call = call.precise_if_short();
+        }
+        if let Some(failure) = self.refusal(&work) {
             self.fail(now, failure.clone());
             return Err(failure);
         }
@@ -271,9 +288,6 @@ impl Session {
         let index = |rank: Rank| usize::from(rank.0);
         self.tickets += 1;
         match work {
-            Work::Call(call) if self.terms.features.contains(Features::PRECISE_SHORT) => {
-                return Ok(self.calls.push(Joint::Call(call.precise_if_short())));
-            }
             Work::Call(call) => return Ok(self.calls.push(Joint::Call(call))),
             Work::Exchange(exchange) => return Ok(self.calls.push(Joint::Exchange(exchange))),
             Work::Send(to, message) => self.messages.send(self.tickets, index(to), message),
@@ -282,6 +296,21 @@ impl Session {
             }
         }
         Ok(self.tickets)
+    }
+
+    fn refusal(&self, work: &Work) -> Option<Failure> {
+        let Work::Call(call) = work else {
+            return (!self.mesh.exists()).then(|| self.no_mesh("this call"));
+        };
+        let bits = call.packed_bits()?;
+        if self.terms.features.contains(Features::BLOCKS) {
+            let reason = bits.refusal(self.settings.world_size)?;
+            return Some(Failure::new(ErrorKind::Argument, reason));
+        }
+        let older = self.terms.older.as_deref().unwrap_or("a rank is of an older release");
+        let message =
+            format!("this job cannot sum in {bits} bits, because {older}; upgrade that side");
+        Some(Failure::new(ErrorKind::Refused, message))
     }
 
     /// Gives the error of a call that is started now, unless the session is running.

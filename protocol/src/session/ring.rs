@@ -8,7 +8,7 @@ use crate::action::{Action, Actions};
 use crate::control::{Connection, Grant};
 use crate::failure::{ErrorKind, Failure};
 use crate::outbox::Outbox;
-use crate::worker::{RingWorker, Tensors};
+use crate::worker::{Dialect, RingWorker, Tensors};
 
 /// A ring's connection opens with the job's epoch.
 pub const HELLO_BYTES: usize = 4;
@@ -41,7 +41,7 @@ pub struct Ring {
 
 impl Ring {
     pub fn connect(
-        grant: &Grant,
+        (grant, dialect): (&Grant, Dialect),
         (rank, world): (usize, usize),
         address: SocketAddrV4,
         actions: &mut Actions,
@@ -52,7 +52,7 @@ impl Ring {
             1 => (End::Closed, End::Closed),
             _ => (End::Awaited, End::Connecting(actions.connect(address))),
         };
-        let worker = RingWorker::new(grant, Rank(rank as u16), world);
+        let worker = RingWorker::speaking(dialect, grant, Rank(rank as u16), world);
         let (moved, refusal, inbox) = Default::default();
         Self {
             worker,

@@ -110,12 +110,14 @@ pub struct Endpoints {
     pub lanes: usize,
     /// The largest chunk that its MTU holds.
     pub max_lanes: usize,
+    /// A token that is the same for the processes that it can share memory with, if it would.
+    pub host: Option<u64>,
 }
 
 impl Endpoints {
     /// Those of a rank that asks for no pool.
     pub fn new(controller: SocketAddrV4, udp_port: u16, tcp_port: u16) -> Self {
         let (slots, lanes, max_lanes) = (MIN_SLOTS, MIN_LANES, MAX_LANES);
-        Self { controller, udp_port, tcp_port, slots, lanes, max_lanes }
+        Self { controller, udp_port, tcp_port, slots, lanes, max_lanes, host: None }
     }
 }

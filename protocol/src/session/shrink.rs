@@ -7,7 +7,6 @@
 
 use std::time::Duration;
 
-use super::calls::Calls;
 use super::joining::Joining;
 use super::liveness::Liveness;
 use super::stalls::Stalls;
@@ -187,7 +186,7 @@ impl Session {
         self.mesh.shrink(&view, now, &mut self.actions);
         (self.settings.rank, self.settings.world_size) = (self.mesh.rank, view.len());
         self.terms.instance = hash(view.iter().map(|it| it.0.into()).chain([old]));
-        self.calls = Calls::new(self.mesh.rank, view.len(), self.settings.window);
+        self.calls = self.calls.shrink(&view, self.mesh.rank, self.settings.window);
         self.messages = Messages::new(view.len());
         (self.liveness, self.stalls) = (Liveness::detached(view.len(), now), Stalls::new(now));
         let stage = if self.settings.has_switch() { Stage::Resting(now) } else { Stage::Off };

@@ -117,7 +117,9 @@ impl Session {
             return Err(Breakage::remote(Failure::new(ErrorKind::RankLost, message)));
         }
         let late = self.late_for(number);
-        let is_on_switch = !self.calls.needs_mesh() && self.calls.worker().is_some();
+        // Only a host's leader hears the switch's answers, once its other ranks have given it a chunk.
+        let is_on_switch =
+            !self.calls.needs_mesh() && self.calls.worker().is_some_and(|it| it.in_flight() > 0);
         if !late.is_empty() || self.suspects_a_loss() {
             self.stalls.watch.unexplained_since = self.now;
         }

@@ -3,17 +3,23 @@
 //! [`SwitchWorker`] and [`RingWorker`] send the same chunks by different paths, and so give the
 //! same bits, as do the calls that go direct. None owns a tensor: each step borrows them through [`Tensors`].
 
+mod batches;
 mod direct;
+mod host;
 mod layout;
 mod messages;
+mod partial;
 mod recovery;
 mod relay;
 mod ring;
 mod schedule;
 mod stream;
+mod streams;
 mod switch;
 
+pub(crate) use self::batches::Frames;
 pub(crate) use self::direct::{Direct, DirectError, WINDOW_BYTES};
+pub(crate) use self::layout::{Dialect, Payload, Shape};
 pub(crate) use self::messages::{Messages, Waiting};
 pub use self::recovery::Silence;
 pub(crate) use self::relay::Relay;
@@ -28,6 +34,11 @@ pub trait Tensor {
     fn input(&mut self) -> &[u8];
     /// Where its result goes.
     fn output(&mut self) -> &mut [u8];
+    /// Where to put what rounding to fewer [`Bits`](crate::call::Bits) took from each element of the
+    /// input: as many elements of the same type, apart from both. A call writes only those that it rounds.
+    fn rounding_error(&mut self) -> Option<&mut [u8]> {
+        None
+    }
 }
 
 /// The tensors of the unfinished calls.

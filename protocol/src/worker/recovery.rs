@@ -105,6 +105,11 @@ impl Recovery {
         flight
     }
 
+    /// Whether the chunk in a slot has been sent, and has no result yet.
+    pub fn is_outstanding(&self, slot: SlotIndex) -> bool {
+        self.flights[usize::from(slot.0)].phase != Phase::Idle
+    }
+
     pub fn chunk_sent(&mut self, now: Duration, slot: SlotIndex) {
         if self.flight(slot).phase == Phase::Idle {
             if self.outstanding == 0 {

@@ -6,12 +6,12 @@
 
 use std::collections::VecDeque;
 
-use super::schedule::Schedule;
-use super::{Tensors, Traffic};
+use super::schedule::{Chunk, Schedule};
+use super::{Dialect, Tensors, Traffic};
 use crate::control::Grant;
 use crate::number;
-use crate::wire::{CHECKS_DIFFER, HEADER_BYTES, Header, Kind, LANE_BYTES, packet_bytes};
-use crate::{Rank, Sender, SlotIndex};
+use crate::wire::{CHECKS_DIFFER, HEADER_BYTES, Header, Kind, LANE_BYTES, Packet, packet_bytes};
+use crate::{Rank, SlotIndex};
 
 /// Lanes in a ring's chunk. A stream has no MTU, and large chunks cost less each.
 pub const RING_LANES: usize = 4096;
@@ -54,8 +54,13 @@ pub struct RingWorker {
 impl RingWorker {
     /// A worker with no calls.
     pub fn new(grant: &Grant, rank: Rank, world: usize) -> Self {
+        Self::speaking(Dialect::Released, grant, rank, world)
+    }
+
+    /// `dialect` must have no compact packets.
+    pub(crate) fn speaking(dialect: Dialect, grant: &Grant, rank: Rank, world: usize) -> Self {
         Self {
-            schedule: Schedule::new(grant, rank, world),
+            schedule: Schedule::new(grant, rank, world, dialect),
             traffic: Traffic::default(),
             rank: rank.0.into(),
             world,
@@ -171,7 +176,7 @@ impl RingWorker {
                     self.out[at..at + packet.len()].copy_from_slice(packet);
                     self.commit(packet.len());
                 }
-                self.schedule.complete(&header, lanes, tensors);
+                self.schedule.complete(&Packet::new(header, lanes), tensors);
             }
             (Kind::Add | Kind::Max, true) => {
                 self.pass_on(header.slot, Some((header, lanes)), tensors)
@@ -192,7 +197,7 @@ impl RingWorker {
         partial: Option<(Header, &[u8])>,
         tensors: &mut dyn Tensors,
     ) {
-        let Some((mut header, bytes)) = self.schedule.header(slot, Sender(0)) else { return };
+        let Some(Chunk { mut header, bytes, .. }) = self.schedule.chunk(slot) else { return };
         let is_last = self.place(slot) + 1 == self.world;
         let at = self.reserve(bytes);
         let (head, lanes) = self.out[at..at + HEADER_BYTES + bytes].split_at_mut(HEADER_BYTES);
@@ -208,7 +213,7 @@ impl RingWorker {
         }
         if is_last {
             header.kind = Kind::Result;
-            self.schedule.complete(&header, lanes, tensors);
+            self.schedule.complete(&Packet::new(header, lanes), tensors);
         }
         head.copy_from_slice(&header.to_bytes());
         if self.world > 1 {

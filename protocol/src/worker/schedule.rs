@@ -1,43 +1,52 @@
-//! Which chunk of which call is in which slot.
-//!
-//! A pool has two parts. Its first few slots carry the *lead* stream: the first chunk of every
-//! call, and all chunks of scales. The rest carry the *data* stream. The lead runs ahead, even into
-//! the next call, so data never waits for its scales. And since every call has a lead chunk, ranks
-//! that are in different calls always meet in a slot.
+//! A rank's unfinished calls: which chunk of which is in which slot, and what became of the last.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Tensors;
-use super::layout::{Layout, Piece, Shape};
-use super::stream::Stream;
+use super::layout::{Dialect, Layout, Owner, Piece, Role, Shape};
+use super::streams::Streams;
 use crate::call::Call;
 use crate::control::{Grant, Progress};
-use crate::wire::{Header, Kind};
+use crate::wire::{Encoding, Header, Kind, Packet};
 use crate::{Epoch, JobId, Rank, Round, Sender, SlotIndex};
 
-/// One slot in this many is a lead slot.
-const LEAD_SHARE: usize = 16;
-/// How many pools' worth of data the lead runs ahead: enough for a lost lead chunk to be recovered
-/// in time, and little enough for the scanned elements to be still in the cache when they are sent.
-const LOOKAHEAD_POOLS: usize = 3;
 /// While there are chunks to send, dealing more can wait for this many of them.
 const TAKES_A_DEAL: usize = 16;
 
-/// A slot's last result, which another rank may lack when the switch is lost.
-#[derive(Clone, Default)]
-struct LastResult {
-    check: u32,
-    lanes: Vec<u8>,
-    /// In place of the lanes: a call, and the bytes of its output. That call has another chunk in
-    /// the slot, so it cannot end before every rank has this result.
-    stored: Option<(u64, Range<usize>)>,
+/// The chunk that is in flight in a slot.
+#[derive(Clone, Copy)]
+pub(crate) struct Chunk {
+    pub header: Header,
+    /// Its encoding for anyone who merges chunks as they are, and its bytes in that.
+    pub encoding: Encoding,
+    pub bytes: usize,
+    pub owner: Option<Owner>,
 }
 
-/// Where a slot's last result is.
-pub(super) enum Retained<'a> {
-    Lanes(Header, &'a [u8]),
-    InTensor,
+impl Chunk {
+    /// The rank that has `role` in it.
+    pub fn rank_as(&self, role: Role) -> Option<usize> {
+        self.owner.filter(|it| it.role == role).map(|it| it.rank)
+    }
+}
+
+/// Where to find what a slot's last round left, if not in a copy. In both cases the call has another
+/// chunk in the slot, so it cannot end before every rank is past that round.
+enum InTensor {
+    /// The result is these bytes of a call's output.
+    Result(u64, Range<usize>),
+    /// This rank's contribution can be encoded again.
+    Contribution(Piece),
+}
+
+/// A slot's last round, which another rank may not have finished when the switch is lost. A rank
+/// keeps the result, or its own contribution if it got only a credit.
+#[derive(Default)]
+struct LastRound {
+    chunk: Option<Chunk>,
+    copy: Vec<u8>,
+    in_tensor: Option<InTensor>,
 }
 
 /// A rank's unfinished calls and the slots that they use.
@@ -46,8 +55,7 @@ pub struct Schedule {
     job: JobId,
     epoch: Epoch,
     first_round: Round,
-    lead: Stream,
-    data: Stream,
+    streams: Streams,
     calls: VecDeque<Layout>,
     finished: u64,
     /// The calls before this one have dealt all their chunks.
@@ -57,27 +65,32 @@ pub struct Schedule {
     results: u64,
     takes: usize,
     /// By slot, if the job can outlive its switch.
-    last_results: Vec<LastResult>,
+    last_rounds: Vec<LastRound>,
+    /// Stands in for the lanes of a result that came with none.
+    zeros: Vec<u8>,
 }
 
 impl Schedule {
-    pub(super) fn new(grant: &Grant, rank: Rank, world: usize) -> Self {
-        let lead = (grant.slots / LEAD_SHARE).max(1);
+    pub(crate) fn new(grant: &Grant, rank: Rank, world: usize, dialect: Dialect) -> Self {
         Self {
-            shape: Shape { rank, world, lanes: grant.lanes },
+            shape: Shape { rank, world, lanes: grant.lanes, slots: grant.slots, dialect },
             job: grant.job,
             epoch: grant.epoch,
             first_round: grant.first_round,
-            lead: Stream::new(lead),
-            data: Stream::new(grant.slots - lead),
+            streams: Streams::new(grant.slots, dialect),
             calls: VecDeque::new(),
             finished: 0,
             dealing: 1,
             spoiled: None,
             results: 0,
             takes: 0,
-            last_results: Vec::new(),
+            last_rounds: Vec::new(),
+            zeros: Vec::new(),
         }
+    }
+
+    pub(crate) fn shape(&self) -> &Shape {
+        &self.shape
     }
 
     /// Queues a valid call, and returns its number. Calls count from 1 and finish in order.
@@ -93,39 +106,41 @@ impl Schedule {
         (self.finished, self.dealing) = (finished, finished + 1);
     }
 
-    /// From now on, each slot's last result is kept for [`Schedule::retained`].
+    /// From now on, each slot's last round is kept for [`Schedule::last_chunk`].
     pub(crate) fn retain_results(&mut self) {
-        self.last_results = vec![LastResult::default(); self.lead.slots() + self.data.slots()];
+        self.last_rounds.resize_with(self.shape.slots, LastRound::default);
     }
 
     /// How many results each slot has had.
     pub(crate) fn rounds(&self) -> Vec<u32> {
-        self.lead.rounds().chain(self.data.rounds()).collect()
+        self.streams.rounds().collect()
     }
 
-    fn last_header(&self, slot: SlotIndex, check: u32) -> Header {
-        let rounds = self.lead.rounds().chain(self.data.rounds()).nth(slot.0.into()).unwrap_or(0);
-        let (job, epoch, round) = (self.job, self.epoch, self.first_round.plus(rounds).minus(1));
-        Header { kind: Kind::Result, job, epoch, sender: Sender(0), slot, round, check }
+    /// The chunk of a slot's last round, with the encoding of what is kept of it.
+    pub(super) fn last_chunk(&self, slot: SlotIndex) -> Option<Chunk> {
+        self.last_rounds.get(usize::from(slot.0))?.chunk
     }
 
-    pub(super) fn retained(&self, slot: SlotIndex) -> Retained<'_> {
-        match self.last_results.get(usize::from(slot.0)) {
-            Some(LastResult { check, lanes, stored: None }) => {
-                Retained::Lanes(self.last_header(slot, *check), lanes)
+    /// What is kept of that round, unless it takes a tensor to tell.
+    pub(super) fn retained(&self, slot: SlotIndex) -> Option<&[u8]> {
+        let last = self.last_rounds.get(usize::from(slot.0))?;
+        last.in_tensor.is_none().then_some(&last.copy)
+    }
+
+    /// Copies it out of its tensor, for [`Schedule::retained`].
+    pub(super) fn fetch_retained(&mut self, slot: SlotIndex, tensors: &mut dyn Tensors) {
+        let (last, finished) = (&mut self.last_rounds[usize::from(slot.0)], self.finished);
+        match last.in_tensor.take() {
+            Some(InTensor::Result(number, bytes)) if number > finished => {
+                tensors.get(number).output()[bytes].clone_into(&mut last.copy);
             }
-            _ => Retained::InTensor,
+            Some(InTensor::Contribution(piece)) if piece.call > finished => {
+                last.copy.resize(piece.bytes(), 0);
+                let layout = &mut self.calls[(piece.call - finished - 1) as usize];
+                layout.encode(&piece, tensors.get(piece.call), &mut last.copy);
+            }
+            in_tensor => last.in_tensor = in_tensor,
         }
-    }
-
-    pub(super) fn retained_elements<'a>(
-        &self,
-        slot: SlotIndex,
-        tensors: &'a mut dyn Tensors,
-    ) -> Option<(Header, &'a [u8])> {
-        let last = self.last_results.get(usize::from(slot.0))?;
-        let (number, range) = last.stored.clone().filter(|it| it.0 > self.finished)?;
-        Some((self.last_header(slot, last.check), &tensors.get(number).output()[range]))
     }
 
     /// How far the calls have come.
@@ -155,139 +170,126 @@ impl Schedule {
         (number - self.finished - 1) as usize
     }
 
-    /// Gives the streams the chunks whose turn has come, in the order of the calls.
     fn deal(&mut self) {
-        let lookahead = LOOKAHEAD_POOLS * self.data.slots();
-        let mut awaiting_scales = 0;
         let undealt = self.place(self.dealing);
-        for layout in self.calls.range_mut(undealt..) {
-            // A call's data has no place in the stream until all earlier data has one.
-            let has_turn = layout.number == self.dealing;
-            loop {
-                while has_turn && let Some(span) = layout.next_span() {
-                    self.data.append(span);
-                }
-                let ahead = self.data.backlog() + awaiting_scales + layout.chunks_awaiting_scales();
-                if ahead >= lookahead || self.lead.backlog() >= self.lead.slots() {
-                    self.dealing += u64::from(has_turn && layout.is_dealt());
-                    return;
-                }
-                let Some(span) = layout.next_lead() else { break };
-                self.lead.append(span);
-            }
-            self.dealing += u64::from(has_turn && layout.is_dealt());
-            awaiting_scales += layout.chunks_awaiting_scales();
-        }
+        self.streams.deal(self.calls.range_mut(undealt..));
+        self.dealing += self.calls.range(undealt..).take_while(|it| it.is_dealt()).count() as u64;
     }
 
     /// Puts the next chunk in flight, if a slot is free for it.
     pub(super) fn take(&mut self) -> Option<SlotIndex> {
         self.takes = (self.takes + 1) % TAKES_A_DEAL;
-        if self.takes == 0 || !self.data.has_ready() {
+        if self.takes == 0 || !self.streams.has_ready_data() {
             self.deal();
         }
-        let index = self.lead.take().or_else(|| Some(self.lead.slots() + self.data.take()?))?;
-        let slot = SlotIndex(index as u16);
-        let number = self.piece(slot)?.0.call;
+        let (slot, number) = self.streams.take()?;
         let place = self.place(number);
         self.calls[place].sent += 1;
         Some(slot)
     }
 
-    fn piece(&self, slot: SlotIndex) -> Option<(&Piece, Round)> {
-        let (piece, rounds) = in_flight(&self.lead, &self.data, slot)?;
-        Some((piece, self.first_round.plus(rounds)))
+    /// The chunk in flight in `slot`.
+    #[inline]
+    pub(super) fn chunk(&self, slot: SlotIndex) -> Option<Chunk> {
+        let (piece, rounds) = self.streams.in_flight(slot)?;
+        let (job, epoch, round) = (self.job, self.epoch, self.first_round.plus(rounds));
+        let (kind, check) = (piece.combine().into(), self.calls[self.place(piece.call)].check);
+        let header = Header { kind, job, epoch, sender: Sender(0), slot, round, check };
+        Some(Chunk { header, encoding: piece.encoding(), bytes: piece.bytes(), owner: piece.owner })
     }
 
-    /// The header of the chunk in flight in `slot`, and how many of its bytes mean something.
-    pub(super) fn header(&self, slot: SlotIndex, sender: Sender) -> Option<(Header, usize)> {
-        let (piece, round) = self.piece(slot)?;
-        let check = self.calls[self.place(piece.call)].check;
-        let (kind, job, epoch) = (piece.combine().into(), self.job, self.epoch);
-        Some((Header { kind, job, epoch, sender, slot, round, check }, piece.bytes()))
+    /// The owner of that chunk, if it has one.
+    pub(super) fn owner(&self, slot: SlotIndex) -> Option<Owner> {
+        self.streams.in_flight(slot)?.0.owner
     }
 
     /// Whether `header` is about the chunk that is in flight in its slot.
     pub(super) fn awaits(&self, header: &Header) -> bool {
+        let is_its_round = |(_, rounds)| self.first_round.plus(rounds) == header.round;
         (header.job, header.epoch) == (self.job, self.epoch)
-            && self.piece(header.slot).is_some_and(|(_, round)| round == header.round)
+            && self.streams.in_flight(header.slot).is_some_and(is_its_round)
     }
 
-    /// Writes the chunk in flight in `slot` into `lanes`, with zeros after it.
+    /// Writes the chunk in flight in `slot` into `lanes`, which has [`Chunk::bytes`].
     pub(super) fn encode(&mut self, slot: SlotIndex, tensors: &mut dyn Tensors, lanes: &mut [u8]) {
-        let Some((piece, _)) = in_flight(&self.lead, &self.data, slot) else { return };
-        let (used, rest) = lanes.split_at_mut(piece.bytes());
+        let Some((piece, _)) = self.streams.in_flight(slot) else { return };
         let place = self.place(piece.call);
-        self.calls[place].encode(piece, tensors.get(piece.call).input(), used);
-        if !rest.is_empty() {
-            rest.fill(0);
-        }
+        self.calls[place].encode(piece, tensors.get(piece.call), lanes);
     }
 
-    /// Takes a result for which [`Schedule::awaits`] holds, and frees its slot.
-    pub(super) fn complete(&mut self, header: &Header, lanes: &[u8], tensors: &mut dyn Tensors) {
-        let Some((piece, _)) = in_flight(&self.lead, &self.data, header.slot) else { return };
-        let (number, place) = (piece.call, self.place(piece.call));
-        let layout = &mut self.calls[place];
-        let lanes = lanes.get(..piece.bytes()).filter(|_| header.check == layout.check);
-        let Some(lanes) = lanes else { return self.release(header.slot, number, false) };
-        layout.decode(piece, lanes, tensors.get(number));
-        if let Some(last) = self.last_results.get_mut(usize::from(header.slot.0)) {
-            // Most results need no copy, which would cost as much as decoding them.
-            let index = usize::from(header.slot.0).checked_sub(self.lead.slots());
-            let continues = index.is_some_and(|index| self.data.continues(index, number));
-            last.check = header.check;
-            last.stored =
-                layout.stored_at(piece).filter(|_| continues).map(|range| (number, range));
-            if last.stored.is_none() {
-                lanes.clone_into(&mut last.lanes);
-            }
-        }
-        self.release(header.slot, number, true);
-    }
-
-    /// [`Schedule::complete`] from another rank's [`Schedule::retained_elements`].
-    pub(super) fn complete_with_elements(
-        &mut self,
-        header: &Header,
-        elements: &[u8],
+    /// Fills a whole `chunk` for a switch that widens floats, if the one in `slot` is for that.
+    pub(super) fn encode_floats(
+        &self,
+        slot: SlotIndex,
         tensors: &mut dyn Tensors,
-    ) {
-        let Some((piece, _)) = in_flight(&self.lead, &self.data, header.slot) else { return };
-        let (number, place) = (piece.call, self.place(piece.call));
-        let layout = &mut self.calls[place];
-        let is_stored =
-            header.check == layout.check && layout.store(piece, elements, tensors.get(number));
-        self.release(header.slot, number, is_stored);
+        chunk: &mut [u8],
+    ) -> Option<Encoding> {
+        let (piece, _) = self.streams.in_flight(slot)?;
+        let layout = &self.calls[self.place(piece.call)];
+        let encoding = layout.widened(piece)?;
+        layout.encode_floats(piece, tensors.get(piece.call).input(), chunk);
+        Some(encoding)
     }
 
-    /// Frees the slot of a chunk of call `number`, or spoils it if its result was not this call's.
-    fn release(&mut self, slot: SlotIndex, number: u64, is_stored: bool) {
-        let (stream, index) = match usize::from(slot.0).checked_sub(self.lead.slots()) {
-            Some(index) => (&mut self.data, index),
-            None => (&mut self.lead, slot.0.into()),
+    /// Takes a result for which [`Schedule::awaits`] holds, and frees its slot. If it is not this
+    /// call's, the slot is spoiled.
+    pub(super) fn complete(&mut self, result: &Packet<'_>, tensors: &mut dyn Tensors) {
+        let slot = result.header.slot;
+        let Some((chunk, (piece, _))) = self.chunk(slot).zip(self.streams.in_flight(slot)) else {
+            return;
         };
-        if !is_stored {
-            stream.spoil(index);
+        let (number, place) = (piece.call, self.place(piece.call));
+        let (layout, tensor) = (&mut self.calls[place], tensors.get(number));
+        let is_credit =
+            chunk.rank_as(Role::Sink).is_some_and(|it| it != usize::from(self.shape.rank.0));
+        let (encoding, lanes) = if result.chunk.is_empty() || is_credit {
+            self.zeros.resize(self.zeros.len().max(chunk.bytes), 0);
+            (chunk.encoding, &self.zeros[..])
+        } else {
+            (result.encoding, result.chunk)
+        };
+        let lanes = layout.result_bytes(piece, encoding).and_then(|bytes| lanes.get(..bytes));
+        let Some(lanes) = lanes.filter(|_| result.header.check == chunk.header.check) else {
+            self.streams.spoil(slot);
             self.spoiled = Some(self.spoiled.map_or(number, |known| known.min(number)));
             return;
+        };
+        if let Some(last) = self.last_rounds.get_mut(usize::from(slot.0)) {
+            // Most rounds need no copy, which would cost as much as decoding them.
+            last.in_tensor = match (self.streams.continues(slot, number), is_credit) {
+                (false, _) => None,
+                (true, true) => Some(InTensor::Contribution(piece.clone())),
+                (true, false) => layout.stored_at(piece).map(|it| InTensor::Result(number, it)),
+            };
+            let mut kept = Chunk { encoding, ..chunk };
+            match last.in_tensor {
+                Some(InTensor::Result(..)) => kept.encoding = Encoding::Elements,
+                Some(InTensor::Contribution(_)) => {}
+                None if is_credit => {
+                    last.copy.resize(chunk.bytes, 0);
+                    layout.encode(piece, tensor, &mut last.copy);
+                }
+                None => lanes.clone_into(&mut last.copy),
+            }
+            kept.header.kind = if is_credit { chunk.header.kind } else { Kind::Result };
+            last.chunk = Some(kept);
         }
-        stream.complete(index);
+        layout.complete(piece, (!is_credit).then_some((encoding, lanes)), tensor);
+        self.streams.complete(slot);
         self.results += 1;
-        while self.calls.front().is_some_and(Layout::is_answered) {
+        self.finish_calls();
+    }
+
+    fn finish_calls(&mut self) {
+        while self.calls.front().is_some_and(Layout::is_idle) {
+            // What it has left may be only blocks that are skipped.
+            self.deal();
+            if !self.calls[0].is_answered() {
+                return;
+            }
             self.calls.pop_front();
             self.finished += 1;
-            self.dealing = self.dealing.max(self.finished + 1);
-            self.lead.forget_call(self.finished);
-            self.data.forget_call(self.finished);
+            self.streams.forget_call(self.finished);
         }
-    }
-}
-
-#[inline]
-fn in_flight<'a>(lead: &'a Stream, data: &'a Stream, slot: SlotIndex) -> Option<(&'a Piece, u32)> {
-    match usize::from(slot.0).checked_sub(lead.slots()) {
-        Some(index) => data.in_flight(index),
-        None => lead.in_flight(slot.0.into()),
     }
 }

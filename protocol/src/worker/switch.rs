@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use super::batches::Frames;
+use super::host::Host;
 use super::recovery::{Recovery, Silence};
 use super::schedule::Schedule;
-use super::{Tensors, Traffic};
+use super::{Dialect, Tensors, Traffic};
 use crate::control::Grant;
-use crate::wire::{HEADER_BYTES, Header, Kind, packet_bytes};
+use crate::mesh::{Channel, Mesh};
+use crate::wire::{HEADER_BYTES, Header, Kind, Packet, packet_bytes};
 use crate::{Rank, Sender};
 
 /// The state machine of one rank of a job on a switch.
@@ -15,6 +18,7 @@ pub struct SwitchWorker {
     pub schedule: Schedule,
     /// What it has sent and received.
     pub traffic: Traffic,
+    pub(crate) host: Host,
     recovery: Recovery,
     sender: Sender,
     packet_bytes: usize,
@@ -23,8 +27,21 @@ pub struct SwitchWorker {
 impl SwitchWorker {
     /// A worker with no calls.
     pub fn new(grant: &Grant, sender: Sender, rank: Rank, world: usize) -> Self {
+        let schedule = Schedule::new(grant, rank, world, Dialect::Released);
+        Self::of(schedule, grant, sender, vec![rank.0.into()])
+    }
+
+    /// The worker of one of a host's `members`. Only the first of them sends packets.
+    pub(crate) fn of(
+        schedule: Schedule,
+        grant: &Grant,
+        sender: Sender,
+        members: Vec<usize>,
+    ) -> Self {
+        let is_compact = schedule.shape().dialect >= Dialect::Compact;
         Self {
-            schedule: Schedule::new(grant, rank, world),
+            host: Host::new(&schedule, members, Channel::of(Some(grant.epoch)), is_compact),
+            schedule,
             traffic: Traffic::default(),
             recovery: Recovery::new(grant.slots),
             sender,
@@ -44,37 +61,70 @@ impl SwitchWorker {
         tensors: &mut dyn Tensors,
         packet: &mut [u8],
     ) -> bool {
+        self.poll_packet(now, tensors, packet).is_some()
+    }
+
+    /// [`SwitchWorker::poll_chunk`] for the worker of a session, whose packet may be a header alone.
+    /// Gives its length.
+    pub fn poll_packet(
+        &mut self,
+        now: Duration,
+        tensors: &mut dyn Tensors,
+        packet: &mut [u8],
+    ) -> Option<usize> {
+        let Self { schedule, host, .. } = self;
         let resend = self.recovery.next_resend();
-        let Some(slot) = resend.or_else(|| self.schedule.take()) else { return false };
-        let Some((header, _)) = self.schedule.header(slot, self.sender) else { return false };
-        let (head, lanes) = packet.split_at_mut(HEADER_BYTES);
-        head.copy_from_slice(&header.to_bytes());
-        self.schedule.encode(slot, tensors, lanes);
+        let slot = resend.or_else(|| host.is_leader().then(|| host.next(schedule, tensors))?)?;
+        let (chunk, (head, body)) = (schedule.chunk(slot)?, packet.split_at_mut(HEADER_BYTES));
+        let mut contribution = match schedule.encode_floats(slot, tensors, body) {
+            Some(encoding) => Packet {
+                header: chunk.header,
+                encoding,
+                declines: host.declines(&chunk),
+                chunk: body,
+            },
+            None => host.contribute(schedule, &chunk, tensors, body),
+        };
+        contribution.header.sender = self.sender;
+        head.copy_from_slice(&contribution.head());
+        let length = HEADER_BYTES + contribution.chunk.len();
         self.recovery.chunk_sent(now, slot);
         self.traffic.retransmits += u64::from(resend.is_some());
         self.traffic.packets_sent += 1;
-        self.traffic.bytes_sent += packet.len() as u64;
-        true
+        self.traffic.bytes_sent += length as u64;
+        Some(length)
+    }
+
+    /// Trades chunks and results with the other ranks of its host.
+    pub(crate) fn exchange(
+        &mut self,
+        frames: &mut Frames,
+        mesh: &mut Mesh,
+        tensors: &mut dyn Tensors,
+    ) {
+        self.host.exchange(&mut self.schedule, frames, mesh, tensors);
     }
 
     /// The next probe to send. It must leave after the chunks polled before it.
     pub fn poll_probe(&mut self) -> Option<[u8; HEADER_BYTES]> {
-        let (header, _) = self.schedule.header(self.recovery.next_probe()?, self.sender)?;
+        let header = self.schedule.chunk(self.recovery.next_probe()?)?.header;
         self.traffic.probes += 1;
-        Some(Header { kind: Kind::Probe, ..header }.to_bytes())
+        Some(Header { kind: Kind::Probe, sender: self.sender, ..header }.to_bytes())
     }
 
     /// Takes a packet from the switch. Anything that is not awaited is ignored.
     pub fn handle_packet(&mut self, now: Duration, packet: &[u8], tensors: &mut dyn Tensors) {
-        let Ok((header, lanes)) = Header::parse(packet) else { return };
+        let Ok(parsed @ Packet { header, .. }) = Packet::parse(packet) else { return };
         self.traffic.packets_received += u64::from(header.kind == Kind::Result);
-        if !self.schedule.awaits(&header) {
+        if !self.schedule.awaits(&header) || !self.recovery.is_outstanding(header.slot) {
             return;
         }
+        let is_credit =
+            parsed.chunk.is_empty() && self.schedule.shape().dialect >= Dialect::Compact;
         match header.kind {
-            Kind::Result if packet.len() == self.packet_bytes => {
+            Kind::Result if packet.len() == self.packet_bytes || is_credit => {
                 self.recovery.result(now, header.slot);
-                self.schedule.complete(&header, lanes, tensors);
+                self.host.complete(&mut self.schedule, parsed, tensors);
             }
             Kind::Counted => self.recovery.counted(header.slot),
             Kind::Missing => self.recovery.missing(header.slot),

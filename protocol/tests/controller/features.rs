@@ -55,10 +55,11 @@ fn released_switch_on_the_way_leaves_a_job_with_no_features() {
 
 #[test]
 fn job_too_large_for_a_mesh_keeps_its_other_features() {
-    for (world, features) in [
-        (MAX_MESH_RANKS, Features::all()),
-        (MAX_MESH_RANKS + 1, Features::all().without(Features::MESH)),
-    ] {
+    // This controller has not announced compact packets.
+    let all = Features::all().without(Features::COMPACT_PACKETS);
+    for (world, features) in
+        [(MAX_MESH_RANKS, all.clone()), (MAX_MESH_RANKS + 1, all.without(Features::MESH))]
+    {
         let mut rack = Rack::roomy();
         let ranks: Vec<_> = (0..world).map(|it| rack.join(modern("a", it as u16, world))).collect();
         let admission = rack.admission(ranks[0]);

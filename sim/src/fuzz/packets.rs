@@ -1,7 +1,7 @@
 //! The packet parser and the pipeline.
 
 use switchsum_protocol::job::{JobEntry, Uplink, slot_bytes};
-use switchsum_protocol::wire::{Header, Kind, LANE_BYTES};
+use switchsum_protocol::wire::{COMPACT_VERSION, HEADER_BYTES, Header, Kind, LANE_BYTES, Packet};
 use switchsum_protocol::{Epoch, JobId, Round, Sender, SlotIndex};
 use switchsum_switch::Pipeline;
 
@@ -49,12 +49,18 @@ pub fn packets(data: &[u8]) {
         rounds[index] = rounds[index].plus(choices.mostly(0, &[1]));
         let (sender, round) = (Sender(sender as u16), rounds[index]);
         let usual = Header { kind, job, epoch, sender, slot, round, check: 1 };
-        let packet = choices.packet(usual, LANES * LANE_BYTES);
+        let mut packet = choices.packet(usual, LANES * LANE_BYTES);
+        if packet.len() >= HEADER_BYTES && choices.pick(&[false, true]) {
+            // Its encoding, whether it declines the result, and whether it has a chunk.
+            (packet[0], packet[2], packet[8]) =
+                (COMPACT_VERSION, choices.below(33) as u8, choices.pick(&[0, 1]));
+            packet.truncate(choices.pick(&[HEADER_BYTES, usize::MAX, usize::MAX]));
+        }
 
         let run = |switch: &mut Pipeline| {
             let mut replies = Vec::new();
-            let outcome = switch.receive(from, &packet, |reply| {
-                replies.push((reply.peers.to_vec(), reply.to_vec()));
+            let outcome = switch.receive_compact(from.into(), &packet, |output| {
+                replies.push((output.peers().collect::<Vec<_>>(), output.packet.to_vec()));
             });
             (outcome, replies)
         };
@@ -64,9 +70,9 @@ pub fn packets(data: &[u8]) {
             assert!(replies.is_empty() && shared == before, "a dropped packet had an effect");
             continue;
         }
-        let (header, chunk) = Header::parse(&packet).expect("an accepted packet parses");
-        assert_eq!([&header.to_bytes(), chunk].concat(), packet);
-        let owner = usize::from(header.job.0);
+        let parsed = Packet::parse(&packet).expect("an accepted packet parses");
+        assert_eq!(parsed.to_vec()[1..], packet[1..]);
+        let owner = usize::from(parsed.header.job.0);
         assert!(entries[owner].senders.contains(&from) || (owner, from) == (1, switch_address(0)));
         assert!(replies.len() <= 2);
         assert_eq!((outcome, replies), run(&mut alone[owner]), "one job saw another");

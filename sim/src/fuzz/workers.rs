@@ -30,7 +30,7 @@ impl Bench {
             u16::from_le_bytes([choices.byte(), choices.byte()]).into(),
         );
         let call = draw_call(rng, self.world, self.lanes);
-        let buffers = Work::draw(rng, call, self.world, false).part(self.rank).buffers();
+        let buffers = Work::draw(rng, (1, call), self.world, false).part(self.rank).buffers();
         self.tensors.0.insert(schedule.start(call), buffers);
         self.types.push(call.data_type);
     }

@@ -143,8 +143,7 @@ impl<const BITS: u32> World<'_, BITS> {
         if self.switches[index].is_none() {
             self.damage.silent.remove(&Node::Switch(index));
             self.damage.down.remove(&index);
-            self.switches[index] =
-                Some(Switch::start(index, &self.trial.scenario, &mut self.network));
+            self.switches[index] = Some(Switch::start(index, self.trial, &mut self.network));
         }
     }
 

@@ -54,7 +54,7 @@ impl<'a, const BITS: u32> World<'a, BITS> {
         let mut network = Network::new(scenario.link, scenario.seed);
         let switches = 0..=scenario.parents.len();
         let switches =
-            switches.map(|index| Some(Switch::start(index, scenario, &mut network))).collect();
+            switches.map(|index| Some(Switch::start(index, trial, &mut network))).collect();
         let (processes, runs, damage, outcome, moved) = Default::default();
         Self { trial, network, switches, processes, runs, damage, outcome, moved }
     }
@@ -115,10 +115,12 @@ impl<'a, const BITS: u32> World<'a, BITS> {
                 script.push(Work::draw_transfer(rng, transfer, world, tag as u64));
             }
             let Some(&call) = job.calls.get(position) else { break };
-            let mut work = Work::draw(rng, call, world, is_new);
+            let number = 1 + script.iter().filter(|it| it.is_collective()).count() as u64;
+            let mut work = Work::draw(rng, (number, call), world, is_new);
             for rank in (0..world).filter(|&rank| job.call(position, rank) != call) {
                 work.parts[rank] =
-                    Work::draw(rng, job.call(position, rank), world, is_new).parts[rank].take();
+                    Work::draw(rng, (number, job.call(position, rank)), world, is_new).parts[rank]
+                        .take();
             }
             script.push(work);
         }

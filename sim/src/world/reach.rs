@@ -25,6 +25,7 @@ impl<const BITS: u32> World<'_, BITS> {
         }
         let mut partitions = self.damage.partitions.iter();
         match (self.rank_at(from), self.rank_at(to)) {
+            _ if from.ip() == to.ip() => false,
             (Some((a, a_home)), Some((b, b_home))) => {
                 self.trial.has_firewall
                     || partitions.any(|(ranks, _)| (ranks >> a ^ ranks >> b) & 1 == 1)

@@ -100,6 +100,20 @@ fn back_to_back_calls_keep_a_long_link_full() {
 }
 
 #[test]
+fn a_reduce_scatter_and_an_all_gather_fill_opposite_directions() {
+    let scatter =
+        Call::new(Collective::ReduceScatter, DataType::I32, 4 * MIB).reducing(Op::Sum.into());
+    let gather = Call::new(Collective::AllGather, DataType::I32, MIB);
+    let elapsed = |calls| run(link(0.0), four_ranks(calls)).elapsed;
+    let apart = elapsed(vec![scatter]) + elapsed(vec![gather]);
+    // Each has three quarters of its bytes one way and a quarter the other.
+    for calls in [vec![scatter, gather], vec![gather, scatter]] {
+        let share = elapsed(calls).div_duration_f64(apart);
+        assert!(share < 0.72, "together they took {share} of their time apart");
+    }
+}
+
+#[test]
 fn ring_keeps_its_links_full() {
     let job = Job { algorithm: Algorithm::Ring, ..Job::new(4, 256, 4096, vec![sum(16 * MIB)]) };
     // Where the streams cut the frames is drawn, and moves a single run by some 2%.

@@ -5,7 +5,7 @@ use std::panic::{UnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use switchsum_protocol::call::{Algorithm, Call, Collective, DataType, Op};
-use switchsum_sim::{Job, Link, Report, Scenario, Violation};
+use switchsum_sim::{Job, Link, Report, Scenario, Trial, Violation};
 use switchsum_switch::DropReason;
 
 /// `SWITCHSUM_SEEDS` is one seed, which is traced, or a range such as `0..1000000`.
@@ -21,7 +21,9 @@ pub fn chosen_seeds() -> Option<Range<u64>> {
 }
 
 fn run(seed: u64, trace: bool) -> Report {
-    replayable(seed, "every_seed", || Scenario { trace, ..Scenario::draw(seed) }.run())
+    let mut trial = Trial::draw_unharmed(seed);
+    trial.scenario.trace = trace;
+    replayable(seed, "every_seed", || trial.run()).report
 }
 
 /// What `run` gives, or a panic that says how to replay it as part of `test`.

@@ -1,6 +1,7 @@
 //! Whatever dies, stops or comes back, and whenever: the reference bits, or an error that names the
 //! cause in time.
 
+use switchsum_protocol::call::{Call, Path};
 use switchsum_sim::{Harm, Outcome, Trial, Violation};
 
 use crate::seeds::{chosen_seeds, replayable};
@@ -42,6 +43,18 @@ fn every_trial_gives_the_reference_bits_or_names_the_cause_in_time() {
     reached("that, with no other path", 20, &|trial, it| survived(it) && trial.is_switch_only_path);
     reached("that, with a leaf killed", 100, &|trial, it| {
         survived(it) && matches!(trial.incidents[0].harm, Harm::KillSwitch { switch: 1.., .. })
+    });
+    reached("that, with hosts of several ranks", 100, &|trial, it| {
+        survived(it) && trial.hosts.iter().enumerate().any(|(rank, &host)| host != rank)
+    });
+    reached("that, with a packed call", 100, &|trial, it| {
+        survived(it)
+            && trial.scenario.jobs[0].calls.iter().any(|it| Call::packed_bits(it).is_some())
+    });
+    let takes = |it: &Outcome, path| it.endings.iter().any(|it| it.paths.contains(&path));
+    reached("a job in shared memory", 100, &|_, it| takes(it, Path::SharedMemory));
+    reached("calls on and off a live switch", 20, &|_, it| {
+        takes(it, Path::Switch) && takes(it, Path::Direct) && !warns(it, "directly")
     });
     reached("a return to the switch", 30, &|_, it| warns(it, "on the switch from here on"));
     reached("harm during a recovery", 100, &|_, outcome| {

@@ -31,6 +31,9 @@ pub trait Backend: Send {
 
 /// A back end that may also move packets on the controller's thread.
 pub(crate) trait DataPlane: Backend {
+    /// See [`Engine::takes_compact_packets`].
+    const TAKES_COMPACT_PACKETS: bool = false;
+
     /// Notes any event; those of other sockets are to be ignored.
     fn ready(&mut self, _event: &mio::event::Event) {}
 
@@ -102,6 +105,10 @@ impl<P: DataPlane> Engine for Hosted<P> {
             Action::Remove(job) => self.plane.remove(job).map_err(cannot("remove a job"))?,
         }
         Ok(())
+    }
+
+    fn takes_compact_packets(&self) -> bool {
+        P::TAKES_COMPACT_PACKETS
     }
 
     fn deadline(&self) -> Option<Duration> {

@@ -3,11 +3,12 @@
 use std::net::SocketAddrV4;
 
 use switchsum_protocol::job::JobEntry;
-use switchsum_protocol::limits::{MAX_JOBS, MAX_LANES, MAX_SENDERS, MAX_SLOTS};
+use switchsum_protocol::limits::{MAX_JOBS, MAX_LANES, MAX_SENDERS, MAX_SLOTS, MIN_LANES};
 use switchsum_protocol::slot::SlotCopy;
-use switchsum_protocol::wire::{Header, Kind, LANE_BYTES};
+use switchsum_protocol::wire::{Encoding, Kind, LANE_BYTES, Packet};
 use switchsum_protocol::{Epoch, JobId, Sender};
 
+use super::lanes::{Content, WideSums};
 use crate::DropReason;
 
 /// Where a host is attached. A switch without ports has the default for all.
@@ -26,6 +27,13 @@ pub struct Peer {
     pub address: SocketAddrV4,
     /// Where it is attached.
     pub link: Link,
+}
+
+impl From<SocketAddrV4> for Peer {
+    /// The peer at `address`, on a switch without ports.
+    fn from(address: SocketAddrV4) -> Self {
+        Self { address, link: Link::default() }
+    }
 }
 
 /// Why a job could not be installed. A controller that keeps to the capacity causes none.
@@ -65,9 +73,16 @@ impl Job {
     }
 }
 
+/// A job's state beside its lanes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Slots<const BITS: u32> {
+    pub copies: Vec<(SlotCopy<BITS>, Content)>,
+    pub wide: WideSums,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct JobTable<const BITS: u32> {
-    rows: Vec<Option<(Job, Vec<SlotCopy<BITS>>)>>,
+    rows: Vec<Option<(Job, Slots<BITS>)>>,
 }
 
 impl<const BITS: u32> JobTable<BITS> {
@@ -112,11 +127,12 @@ impl<const BITS: u32> JobTable<BITS> {
         // The lanes need no reset: a round's first chunk overwrites them.
         let mut pair = [entry.first_round, entry.first_round.plus(1)];
         pair.sort_by_key(|round| round.copy());
-        let copies = pair.map(|round| vec![SlotCopy::with_tag_width(round); entry.slots]).concat();
+        let copy = |round| (SlotCopy::with_tag_width(round), Content::CLEARED);
+        let copies = pair.map(|round| vec![copy(round); entry.slots]).concat();
         if self.rows.len() <= row {
             self.rows.resize(row + 1, None);
         }
-        self.rows[row] = Some((job, copies));
+        self.rows[row] = Some((job, Slots { copies, wide: WideSums::default() }));
         Ok(())
     }
 
@@ -133,12 +149,13 @@ impl<const BITS: u32> JobTable<BITS> {
     #[inline]
     pub fn apply(
         &mut self,
-        header: &Header,
-        chunk_bytes: usize,
+        packet: &Packet<'_>,
+        is_compact: bool,
         from: Peer,
-    ) -> Result<(&Job, &mut [SlotCopy<BITS>]), DropReason> {
+    ) -> Result<(&Job, &mut Slots<BITS>), DropReason> {
+        let Packet { header, chunk, .. } = packet;
         let row = self.rows.get_mut(usize::from(header.job.0)).and_then(Option::as_mut);
-        let (job, copies) =
+        let (job, slots) =
             row.filter(|(job, _)| job.epoch == header.epoch).ok_or(DropReason::UnknownJob)?;
         let is_answer = matches!(header.kind, Kind::Result | Kind::Counted | Kind::Missing);
         if !(is_answer && job.parent.is_some_and(|(parent, _)| parent == from)) {
@@ -150,9 +167,21 @@ impl<const BITS: u32> JobTable<BITS> {
                 return Err(DropReason::UnexpectedKind);
             }
         }
-        if chunk_bytes != if header.kind.has_chunk() { job.chunk_bytes } else { 0 } {
+        let is_bare = !header.kind.has_chunk() || (is_compact && chunk.is_empty());
+        if chunk.len() != if is_bare { 0 } else { job.chunk_bytes } {
             return Err(DropReason::BadLength);
         }
-        Ok((job, copies))
+        let is_served = match packet.encoding {
+            // A leaf would have to send up more than a chunk.
+            Encoding::Floats(..) => {
+                job.parent.is_none() && job.chunk_bytes >= MIN_LANES * LANE_BYTES
+            }
+            Encoding::Elements => false,
+            _ => true,
+        };
+        if !is_served || (packet.declines && header.kind.combine().is_none()) {
+            return Err(DropReason::UnexpectedKind);
+        }
+        Ok((job, slots))
     }
 }

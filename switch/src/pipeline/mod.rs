@@ -1,7 +1,7 @@
 //! The stages that a packet passes, one a file, under the names that the P4 programs use.
 //!
 //! [`Pipeline`] is all of them but `forward`: it takes UDP payloads, does no I/O and allocates
-//! nothing for a packet.
+//! nothing for a packet, but for a slot's first floats.
 
 mod bitmap;
 pub(crate) mod forward;
@@ -17,13 +17,13 @@ use std::net::SocketAddrV4;
 use switchsum_protocol::JobId;
 use switchsum_protocol::job::{Capacity, JobEntry};
 use switchsum_protocol::limits::{MAX_LANES, MAX_SENDERS, MAX_SLOTS, MIN_LANES};
-use switchsum_protocol::slot::TAG_BITS;
-use switchsum_protocol::wire::{HEADER_BYTES, Kind};
+use switchsum_protocol::slot::{Stage, TAG_BITS};
+use switchsum_protocol::wire::{COMPACT_VERSION, HEADER_BYTES, Kind, Packet};
 
 use self::job_table::JobTable;
 pub use self::job_table::{InstallError, Link, Peer};
 use self::lanes::Registers;
-pub use self::reply::{Destination, Reply};
+pub use self::reply::{Destination, Output, Reply};
 use crate::DropReason;
 
 /// The job table and the registers of one switch.
@@ -84,20 +84,27 @@ impl<const BITS: u32> Pipeline<BITS> {
 
     /// The size of each packet in a batch of unknown make-up, going by the first one's header.
     pub(crate) fn packet_bytes(&self, batch: &[u8]) -> Option<usize> {
-        let (header, _) = parse::apply(batch).ok()?;
-        let chunk = if header.kind.has_chunk() { self.jobs.chunk_bytes(header.job)? } else { 0 };
+        let (Packet { header, .. }, is_compact) = parse::apply(batch).ok()?;
+        // A chunk cannot start with the job's header by chance, as that holds the epoch.
+        let is_its_own = |it: (Packet<'_>, bool)| {
+            (it.0.header.job, it.0.header.epoch) == (header.job, header.epoch)
+        };
+        let is_bare = !header.kind.has_chunk()
+            || (is_compact && parse::apply(&batch[HEADER_BYTES..]).is_ok_and(is_its_own));
+        let chunk = if is_bare { 0 } else { self.jobs.chunk_bytes(header.job)? };
         Some(HEADER_BYTES + chunk).filter(|&size| batch.len().is_multiple_of(size))
     }
 
     /// Runs one UDP payload through the stages, and hands `send` what it causes: at most two
-    /// replies. Returns the packet's kind, or why it was dropped.
+    /// replies. Returns the packet's kind, or why it was dropped. Like a P4 switch, it takes a compact
+    /// packet for malformed.
     pub fn receive(
         &mut self,
         from: SocketAddrV4,
         packet: &[u8],
         send: impl FnMut(Reply<'_>),
     ) -> Result<Kind, DropReason> {
-        self.receive_pinned(Peer { address: from, link: Link::default() }, packet, send)
+        self.receive_pinned(from.into(), packet, send)
     }
 
     /// [`Pipeline::receive`] on a switch with ports.
@@ -106,16 +113,32 @@ impl<const BITS: u32> Pipeline<BITS> {
         &mut self,
         from: Peer,
         packet: &[u8],
-        send: impl FnMut(Reply<'_>),
+        mut send: impl FnMut(Reply<'_>),
     ) -> Result<Kind, DropReason> {
-        let (header, chunk) = parse::apply(packet)?;
-        let (job, copies) = self.jobs.apply(&header, chunk.len(), from)?;
-        let index = index_check::apply(job, &header)?;
-        let copy = &mut copies[index];
-        let event = round_tag::apply(job, copy, &header)?;
+        if packet.first() == Some(&COMPACT_VERSION) {
+            return Err(DropReason::Malformed);
+        }
+        self.receive_compact(from, packet, |output| send(output.reply()))
+    }
+
+    /// [`Pipeline::receive_pinned`] for packets of either version.
+    #[inline]
+    pub fn receive_compact(
+        &mut self,
+        from: Peer,
+        packet: &[u8],
+        send: impl FnMut(Output<'_>),
+    ) -> Result<Kind, DropReason> {
+        let (packet, is_compact) = parse::apply(packet)?;
+        let (job, slots) = self.jobs.apply(&packet, is_compact, from)?;
+        let index = index_check::apply(job, &packet.header)?;
+        let (copy, content) = &mut slots.copies[index];
+        let event = round_tag::apply(job, copy, &packet.header)?;
         let response = bitmap::apply(job, copy, event)?;
-        let lanes = self.registers.apply(job, index, event, chunk);
-        reply::apply(job, copy, &header, response, lanes, send);
-        Ok(header.kind)
+        let is_full = copy.stage(job.full, false) == Stage::Final;
+        let lanes =
+            self.registers.apply(job, (index, content, &mut slots.wide), (event, is_full), &packet);
+        reply::apply(job, (copy, content), &packet.header, response, lanes, send);
+        Ok(packet.header.kind)
     }
 }

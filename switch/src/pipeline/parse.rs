@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use switchsum_protocol::wire::Header;
+use switchsum_protocol::wire::{COMPACT_VERSION, Header, Packet};
 
 use crate::DropReason::{self, BadChecksum, BadFrame, NotServed};
 use crate::ethernet::{
@@ -10,9 +10,15 @@ use crate::ethernet::{
     checksum, word,
 };
 
+/// Reads a packet, and says whether it is compact.
 #[inline]
-pub(super) fn apply(packet: &[u8]) -> Result<(Header, &[u8]), DropReason> {
-    Header::parse(packet).map_err(|_| DropReason::Malformed)
+pub(super) fn apply(packet: &[u8]) -> Result<(Packet<'_>, bool), DropReason> {
+    let is_compact = packet.first() == Some(&COMPACT_VERSION);
+    let parsed = match is_compact {
+        true => Packet::parse(packet),
+        false => Header::parse(packet).map(|(header, chunk)| Packet::new(header, chunk)),
+    };
+    parsed.map(|it| (it, is_compact)).map_err(|_| DropReason::Malformed)
 }
 
 /// A frame's addresses, and what it holds for the switch.

@@ -80,7 +80,7 @@ fn short_packet_is_malformed(bench: &mut Bench<'_>) -> Done {
 
 fn unknown_version_or_kind_is_malformed(bench: &mut Bench<'_>) -> Done {
     let add = bench.join(2)?.at(0, 0).add(0, &[1]);
-    bench.drops(with(add.clone(), offset_of!(RawHeader, version), &[2]), Malformed)?;
+    bench.drops(with(add.clone(), offset_of!(RawHeader, version), &[3]), Malformed)?;
     bench.drops(with(add.clone(), offset_of!(RawHeader, kind), &[0]), Malformed)?;
     bench.drops(with(add, offset_of!(RawHeader, kind), &[7]), Malformed)
 }

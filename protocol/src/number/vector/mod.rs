@@ -13,6 +13,7 @@ use std::ops::RangeInclusive;
 
 use fearless_simd::Simd;
 
+pub(super) use self::wide::subtract;
 use super::fixed::Fixed;
 use super::float::Format;
 

@@ -133,7 +133,7 @@ proptest! {
         let magnitudes: Vec<_> = elements.chunks(size).map(|it| format.load(it) & !format.sign()).collect();
         for level in levels() {
             let mut scales = vec![-1; values.len().div_ceil(BLOCK)];
-            let non_finite = scan_at(level, data_type, &elements, &mut scales);
+            let non_finite = scan_at(level, data_type, &elements, &mut scales, None);
             prop_assert_eq!(non_finite, magnitudes.iter().any(|&it| it >= format.infinity()));
             for (block, scale) in magnitudes.chunks(BLOCK).zip(scales) {
                 let largest = block.iter().filter(|&&it| it < format.infinity()).max().unwrap_or(&0);

@@ -112,6 +112,28 @@ pub(super) fn divide_single(
     }
 }
 
+/// Takes each lane, in units of 2^`unit`, from its element of up to 32 bits. An element that is not
+/// finite becomes zero.
+#[inline(always)]
+pub fn subtract(format: Format, unit: i32, lanes: &[[u8; 4]], elements: &mut [u8]) {
+    let unit = power_of_two(unit.max(-1000));
+    let rest = move |format: Format, bits: u64, lane: [u8; 4]| {
+        let rest = narrow(format, widen(format, bits) - f64::from(i32::from_be_bytes(lane)) * unit);
+        if bits & !format.sign() < format.infinity() { rest } else { 0 }
+    };
+    if format == Format::F32 {
+        for (element, lane) in elements.as_chunks_mut().0.iter_mut().zip(lanes) {
+            let bits = u32::from_ne_bytes(*element).into();
+            *element = (rest(Format::F32, bits, *lane) as u32).to_ne_bytes();
+        }
+    } else {
+        for (element, lane) in elements.as_chunks_mut().0.iter_mut().zip(lanes) {
+            let bits = u16::from_ne_bytes(*element).into();
+            *element = (rest(format, bits, *lane) as u16).to_ne_bytes();
+        }
+    }
+}
+
 /// A value too long for one `f64`: the `f64` nearest to it, and the rest.
 #[derive(Clone, Copy)]
 struct Pair {

@@ -65,6 +65,8 @@ struct Active {
     /// The ranks that have yet to confirm what this one sends, and those that it has yet to tell.
     unconfirmed: Vec<usize>,
     untold: Vec<usize>,
+    /// Its elements go through the ranks' own pool, which has yet to finish it.
+    is_held: bool,
 }
 
 pub struct Direct {
@@ -96,16 +98,31 @@ impl Direct {
         self.calls.len() >= MAX_CALLS
     }
 
-    pub fn start(&mut self, number: u64, joint: &Joint, offer: Option<Epoch>, mesh: &mut Mesh) {
-        let plan = Plan::new(joint, self.rank, self.queues.len());
+    /// Of a call that `is_served`, this only announces the start and confirms the end.
+    pub fn start(
+        &mut self,
+        number: u64,
+        joint: &Joint,
+        is_served: bool,
+        offer: Option<Epoch>,
+        mesh: &mut Mesh,
+    ) {
+        let world = self.queues.len();
+        let plan =
+            if is_served { Plan::nothing(world) } else { Plan::new(joint, self.rank, world) };
         let (check, receipt) = (joint.signature().check(number), Receipt::default());
         for rank in mesh.others() {
             let begin = Begin { number, check, bytes: plan.sends[rank].len(), offer };
             mesh.send_frame(rank, encode(&Head::Begin(begin), &[]), Some(&receipt));
         }
-        let unconfirmed =
-            mesh.others().filter(|&it| plan.bytes_to(it) > UNCONFIRMED_BYTES).collect();
-        let untold = mesh.others().filter(|&it| plan.bytes_from(it) > UNCONFIRMED_BYTES).collect();
+        let unconfirmed = mesh
+            .others()
+            .filter(|&it| is_served || plan.bytes_to(it) > UNCONFIRMED_BYTES)
+            .collect();
+        let untold = mesh
+            .others()
+            .filter(|&it| is_served || plan.bytes_from(it) > UNCONFIRMED_BYTES)
+            .collect();
         self.calls.push_back(Active {
             number,
             check,
@@ -115,7 +132,16 @@ impl Direct {
             receipt,
             unconfirmed,
             untold,
+            is_held: is_served,
         });
+    }
+
+    /// The ranks' own pool has finished the calls up to `number`.
+    pub fn release(&mut self, number: u64) {
+        self.calls
+            .iter_mut()
+            .take_while(|it| it.number <= number)
+            .for_each(|it| it.is_held = false);
     }
 
     pub fn receive(&mut self, from: usize, head: &Head, payload: Vec<u8>) {
@@ -152,9 +178,11 @@ impl Direct {
 
     /// Takes the oldest call if it is done. Gives the pool that all ranks offered in it.
     pub fn pop_finished(&mut self) -> Option<Option<Epoch>> {
-        let Active { plan, met, receipt, unconfirmed, .. } = self.calls.front()?;
+        let Active { plan, met, receipt, unconfirmed, untold, .. } = self.calls.front()?;
         let is_done = *met == self.queues.len()
             && unconfirmed.is_empty()
+            && untold.is_empty()
+            && !self.calls[0].is_held
             && receipt.is_written()
             && plan.share.as_ref().is_none_or(|it| it.range.is_empty())
             && plan.sends.iter().chain(&plan.receives).all(|it| it.is_empty());
@@ -223,7 +251,7 @@ impl Direct {
             return Ok(false);
         }
         while self.serve_share(call, mesh, tensor)? {}
-        let Active { number, plan, untold, receipt, .. } = call;
+        let Active { number, plan, untold, receipt, is_held, .. } = call;
         for (rank, (queues, due)) in self.queues.iter_mut().zip(&mut plan.receives).enumerate() {
             if rank == self.rank {
                 // Through a buffer, as a tensor lends its input and its output one at a time.
@@ -248,7 +276,7 @@ impl Direct {
                 queues.used += if is_input { piece.len() } else { 0 };
             }
         }
-        for rank in untold.extract_if(.., |it| plan.bytes_from(*it) == 0) {
+        for rank in untold.extract_if(.., |it| !*is_held && plan.bytes_from(*it) == 0) {
             mesh.send_frame(rank, encode(&Head::Received(*number), &[]), Some(receipt));
         }
         Ok(plan.share.as_ref().is_none_or(|it| it.range.is_empty()))

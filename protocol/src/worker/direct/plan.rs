@@ -50,6 +50,11 @@ impl Plan {
         }
     }
 
+    /// That of a call whose elements go another way.
+    pub fn nothing(world: usize) -> Self {
+        Self::copying(DataType::U8, vec![0..0; world], vec![0..0; world])
+    }
+
     fn copying(data_type: DataType, sends: Vec<Range<usize>>, receives: Vec<Range<usize>>) -> Self {
         Self { data_type, sends, receives, share: None }
     }

@@ -1,12 +1,15 @@
 //! The data packet: a 20-byte header and a chunk of big-endian 32-bit lanes, in one UDP datagram.
 
+mod compact;
+
 use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+pub use self::compact::{COMPACT_VERSION, Encoding, Packet};
 use crate::limits::MAX_LANES;
 use crate::{Epoch, JobId, Round, Sender, SlotIndex};
 
-/// The first byte of every packet, and the version that control connections announce.
+/// The first byte of every packet but a compact one, and the version that control connections announce.
 pub const VERSION: u8 = 1;
 /// The switch's port, for packets over UDP and for control over TCP.
 pub const DEFAULT_PORT: u16 = 7786;

@@ -1,0 +1,138 @@
+//! Which way is fastest for a call: the one that puts the fewest bytes on the busiest link.
+//!
+//! All ranks must choose alike, so the choice depends only on the call and on what all were told.
+
+use std::collections::BTreeMap;
+
+use crate::Rank;
+use crate::call::{Call, Collective};
+use crate::control::{Place, Places};
+use crate::wire::{HEADER_BYTES, IP_UDP_BYTES, LANE_BYTES};
+use crate::worker::{Dialect, Payload, Shape};
+
+/// A way is left only for one that saves more than this share of its bytes, and so many chunks besides.
+/// The switch needs fewer messages than the ranks do, and raw elements less work than lanes.
+const SAVED_SHARE: f64 = 0.02;
+const SAVED_CHUNKS: usize = 6;
+/// What a packet with no chunk takes on the wire, with Ethernet's header.
+const BARE_PACKET_BYTES: usize = HEADER_BYTES + IP_UDP_BYTES + 14;
+
+/// What takes a call's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    /// The switch, or the ring.
+    Pool,
+    /// The mesh, with raw elements.
+    Direct,
+    /// The mesh, with chunks that the ranks merge.
+    Served,
+}
+
+/// What lies behind one link.
+#[derive(Clone, Copy, PartialEq)]
+struct Cut {
+    ranks: usize,
+    leaders: usize,
+    /// Those that send over it to a switch.
+    senders: usize,
+}
+
+/// The links of a job that may be its busiest.
+pub struct Topology {
+    pub places: Places,
+    world: usize,
+    leaders: usize,
+    cuts: Vec<Cut>,
+}
+
+impl Topology {
+    pub fn new(places: Places, world: usize) -> Self {
+        let is_leader = |rank: usize| places.leader(rank) == rank;
+        let cuts = |key: fn(Place) -> Rank| {
+            let mut groups = BTreeMap::<_, Vec<_>>::new();
+            (0..world).for_each(|rank| groups.entry(key(places.get(rank))).or_default().push(rank));
+            groups.into_values().filter(move |it| it.len() < world).map(|ranks| {
+                let leaders = ranks.iter().filter(|&&it| is_leader(it)).count();
+                Cut { ranks: ranks.len(), leaders, senders: leaders }
+            })
+        };
+        let uplinks = cuts(|it| it.switch).map(|it| Cut { senders: 1, ..it });
+        let mut cuts: Vec<_> =
+            cuts(|it| it.address).chain(cuts(|it| it.host)).chain(uplinks).collect();
+        cuts.dedup();
+        Self { leaders: (0..world).filter(|&it| is_leader(it)).count(), places, world, cuts }
+    }
+
+    /// By rank: the leader of its host.
+    pub fn leaders(&self) -> Vec<usize> {
+        (0..self.world).map(|rank| self.places.leader(rank)).collect()
+    }
+
+    fn busiest(&self, load: impl Fn(&Cut) -> f64) -> f64 {
+        self.cuts.iter().map(load).fold(0.0, f64::max)
+    }
+
+    /// The better way over the mesh, and its load. `served` is the shape of the ranks' own pool.
+    pub fn without_switch(&self, call: &Call, served: &Shape) -> (Carrier, f64) {
+        let raw = whole_bytes(call, self.world);
+        let direct = self.busiest(|cut| raw * exchanged(call.collective, cut.ranks, self.world));
+        let lanes = chunk_bytes(call, served);
+        let merged =
+            self.busiest(|cut| lanes * exchanged(call.collective, cut.leaders, self.leaders));
+        // Only its own rank can round an element, and learn what that took from it.
+        match call.packed_bits().is_some() || saves(merged, direct, served) {
+            true => (Carrier::Served, merged),
+            false => (Carrier::Direct, direct),
+        }
+    }
+
+    /// Whether the mesh, with that `load`, is faster than a pool on the switch.
+    pub fn beats_switch(&self, call: &Call, load: f64, pool: &Shape) -> bool {
+        let is_sparing = match call.collective {
+            Collective::AllGather => true,
+            Collective::ReduceScatter => !matches!(pool.format(call).0, Payload::Widened(_)),
+            _ => false,
+        };
+        // An owner's own share of the chunks has headers alone.
+        let bare = BARE_PACKET_BYTES as f64 / (BARE_PACKET_BYTES + pool.lanes * LANE_BYTES) as f64;
+        let spared = match is_sparing && pool.dialect >= Dialect::Compact {
+            true => (1.0 - bare) / self.leaders as f64,
+            false => 0.0,
+        };
+        let each = chunk_bytes(call, pool) * (1.0 - spared);
+        self.places.is_one_host()
+            || saves(load, self.busiest(|cut| each * cut.senders as f64), pool)
+    }
+}
+
+fn saves(load: f64, usual: f64, shape: &Shape) -> bool {
+    load * (1.0 + SAVED_SHARE) + ((SAVED_CHUNKS * shape.lanes * LANE_BYTES) as f64) < usual
+}
+
+/// Bytes in the call's whole result.
+fn whole_bytes(call: &Call, world: usize) -> f64 {
+    let shares = if call.collective == Collective::AllGather { world } else { 1 };
+    (shares * call.count * call.data_type.size()) as f64
+}
+
+/// Bytes in the chunks of that result.
+fn chunk_bytes(call: &Call, shape: &Shape) -> f64 {
+    let (payload, per_chunk) = shape.format(call);
+    let units = match payload {
+        Payload::Bytes => whole_bytes(call, shape.world),
+        Payload::Upper => 2.0 * call.count as f64,
+        _ => call.count as f64,
+    };
+    units * (shape.lanes * LANE_BYTES) as f64 / per_chunk as f64
+}
+
+/// How many times the result crosses a link in its busier direction, with `behind` of `all` parties
+/// behind it, when each party reduces a share.
+fn exchanged(collective: Collective, behind: usize, all: usize) -> f64 {
+    let pairs = (behind * (all - behind)) as f64;
+    match collective {
+        Collective::AllReduce => 2.0 * pairs / all as f64,
+        Collective::Reduce | Collective::Broadcast => pairs / (all - 1).max(1) as f64,
+        _ => pairs / all as f64,
+    }
+}

@@ -1,0 +1,73 @@
+//! Packets between ranks, many to a frame. Each has a big-endian 32-bit length in front, and no padding.
+
+use std::collections::BTreeMap;
+
+use crate::mesh::{Channel, Head, MAX_PAYLOAD_BYTES, Mesh, encode};
+use crate::outbox::Receipt;
+use crate::wire::{HEADER_BYTES, Packet};
+
+const PREFIX: usize = size_of::<u32>();
+
+/// The packets that wait to be sent on one channel.
+pub struct Batches {
+    pub channel: Channel,
+    /// By rank, in order.
+    payloads: BTreeMap<usize, Vec<Vec<u8>>>,
+    receipt: Receipt,
+}
+
+impl Batches {
+    pub fn new(channel: Channel) -> Self {
+        Self { channel, payloads: BTreeMap::new(), receipt: Receipt::default() }
+    }
+
+    pub fn push(&mut self, rank: usize, packet: &Packet<'_>) {
+        let (payloads, length) =
+            (self.payloads.entry(rank).or_default(), HEADER_BYTES + packet.chunk.len());
+        if payloads.last().is_none_or(|it| it.len() + PREFIX + length > MAX_PAYLOAD_BYTES) {
+            payloads.push(Vec::with_capacity(MAX_PAYLOAD_BYTES));
+        }
+        let payload = payloads.last_mut().expect("there is one with room");
+        payload.extend_from_slice(&(length as u32).to_be_bytes());
+        payload.extend_from_slice(&packet.head());
+        payload.extend_from_slice(packet.chunk);
+    }
+
+    pub fn flush(&mut self, mesh: &mut Mesh) {
+        for (rank, payloads) in std::mem::take(&mut self.payloads) {
+            for payload in payloads {
+                let frame = encode(&Head::Packets(self.channel), &[&payload]);
+                mesh.send_frame(rank, frame, Some(&self.receipt));
+            }
+        }
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.payloads.is_empty() && self.receipt.is_written()
+    }
+}
+
+/// The payloads that have come on each channel, with their senders. Those of a pool that this rank
+/// has yet to reach wait here.
+#[derive(Default)]
+pub struct Frames(BTreeMap<Channel, Vec<(usize, Vec<u8>)>>);
+
+impl Frames {
+    pub fn push(&mut self, channel: Channel, from: usize, payload: Vec<u8>) {
+        self.0.entry(channel).or_default().push((from, payload));
+    }
+
+    pub fn take(&mut self, channel: Channel) -> Vec<(usize, Vec<u8>)> {
+        self.0.remove(&channel).unwrap_or_default()
+    }
+}
+
+/// The packets in a payload, up to any that is not one.
+pub fn packets(mut payload: &[u8]) -> impl Iterator<Item = Packet<'_>> {
+    std::iter::from_fn(move || {
+        let (prefix, rest) = payload.split_first_chunk::<PREFIX>()?;
+        let packet;
+        (packet, payload) = rest.split_at_checked(u32::from_be_bytes(*prefix) as usize)?;
+        Packet::parse(packet).ok()
+    })
+}
