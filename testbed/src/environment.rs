@@ -64,6 +64,8 @@ impl<'a> RankVariables<'a> {
             true => (self.topology.node_of(rank), host.ranks.clone(), RANK_INTERFACE),
             false => (0, 0..ranks, "lo"),
         };
+        let switches = self.switches[self.topology.switches_of(rank)].iter().flatten();
+        let switches: Vec<_> = switches.map(SocketAddr::to_string).collect();
         let values: [_; RANK_VARIABLES.len()] = [
             Some(rank.to_string()),
             Some(ranks.to_string()),
@@ -74,7 +76,7 @@ impl<'a> RankVariables<'a> {
             Some(self.master.port().to_string()),
             Some(interface.to_owned()),
             Some(self.job.clone()),
-            host.parent.and_then(|leaf| self.switches[leaf]).map(|address| address.to_string()),
+            (!switches.is_empty()).then(|| switches.join(",")),
         ];
         RANK_VARIABLES
             .into_iter()

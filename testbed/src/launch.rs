@@ -60,6 +60,7 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let switch = |host: &str| match host {
             "switch" => "the switch".into(),
+            host if host.starts_with("server") => host.to_owned(),
             host => format!("the switch {host}"),
         };
         match self {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::relay::Faults;
+use crate::spec::RackSpec;
 use crate::topology::Host;
 use crate::units::{Delay, Probability, Rate};
 
@@ -71,21 +72,6 @@ impl LinkOptions {
         choose(&self.rate, &rank.map_or(0..0, |rank| rank..rank.saturating_add(1)))
     }
 
-    pub(crate) fn shaping_of(&self, host: &Host) -> Option<Shaping> {
-        let queue = choose(&self.queue, &host.ranks).unwrap_or(DEFAULT_QUEUE_BYTES);
-        choose(&self.rate, &host.ranks).map(|rate| Shaping { rate, queue: queue as u32 })
-    }
-
-    pub(crate) fn faults_of(&self, host: &Host) -> Faults {
-        let chance = |values| choose::<Probability>(values, &host.ranks).unwrap_or_default().0;
-        Faults {
-            delay: choose(&self.delay, &host.ranks).unwrap_or_default().0,
-            loss: chance(&self.loss),
-            duplicate: chance(&self.duplicate),
-            reorder: chance(&self.reorder),
-        }
-    }
-
     /// The flag and the rank of every value given.
     pub(crate) fn given(&self) -> impl Iterator<Item = (&'static str, Option<usize>)> {
         fn of<T>(
@@ -103,6 +89,32 @@ impl LinkOptions {
     }
 }
 
+impl RackSpec {
+    /// The value of one `option` for the link above `host`.
+    fn link_value<T: Copy>(
+        &self,
+        host: &Host,
+        option: impl Fn(&LinkOptions) -> &[PerLink<T>],
+    ) -> Option<T> {
+        let own = |server| choose(option(&self.server_links), &(server..server + 1));
+        host.server.and_then(own).or_else(|| choose(option(&self.links), &host.ranks))
+    }
+
+    pub(crate) fn shaping_of(&self, host: &Host) -> Option<Shaping> {
+        let queue = self.link_value(host, |links| &links.queue).unwrap_or(DEFAULT_QUEUE_BYTES);
+        self.link_value(host, |links| &links.rate).map(|rate| Shaping { rate, queue: queue as u32 })
+    }
+
+    pub(crate) fn faults_of(&self, host: &Host) -> Faults {
+        Faults {
+            delay: self.link_value(host, |links| &links.delay).unwrap_or_default().0,
+            loss: self.link_value(host, |links| &links.loss).unwrap_or_default().0,
+            duplicate: self.link_value(host, |links| &links.duplicate).unwrap_or_default().0,
+            reorder: self.link_value(host, |links| &links.reorder).unwrap_or_default().0,
+        }
+    }
+}
+
 /// A link's token bucket, and the bytes that may wait for it.
 #[derive(Clone, Copy)]
 pub(crate) struct Shaping {
@@ -117,7 +129,7 @@ pub(crate) struct Shaping {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LinkCounters {
-    /// The host at the lower end: `rankN` or `hostN`, or `leafN` for an uplink.
+    /// The host at the lower end: `rankN`, `hostN` or `serverN`, or `leafN` for an uplink.
     pub host: String,
     /// Bytes that the host sent.
     pub bytes_up: u64,

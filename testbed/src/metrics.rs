@@ -13,7 +13,7 @@ use crate::address::ACCEPT_RETRY;
 use crate::error::{Context, Error, Result};
 use crate::message::Request;
 use crate::running::RunningRack;
-use crate::topology::Host;
+use crate::topology::Topology;
 
 /// Connections passed on at once, over all switches. Each takes two of the usual 1024 open files.
 const CONNECTIONS: usize = 256;
@@ -24,12 +24,13 @@ const DEADLINE: Duration = Duration::from_secs(30);
 /// from any. Returns those addresses, which serve for as long as the current runtime runs.
 pub async fn serve(
     first: SocketAddr,
-    switches: &[Host],
+    topology: &Topology,
     rack: &RunningRack,
 ) -> Result<Vec<SocketAddr>> {
     let (mut addresses, permits) = (Vec::new(), Arc::new(Semaphore::new(CONNECTIONS)));
-    for (switch, host) in switches.iter().enumerate() {
-        let step = if first.port() == 0 { 0 } else { switch as u16 };
+    for (step, switch) in (0..).zip(topology.summing()) {
+        let host = &topology.hosts[switch];
+        let step = if first.port() == 0 { 0 } else { step };
         let port = first.port().checked_add(step).ok_or_else(|| {
             Error::Invalid(format!(
                 "--metrics {first} leaves no port for {}: choose a lower one",

@@ -80,8 +80,7 @@ impl Rack {
         let (id, listener) = address::claim_id()?;
         let running = RunningRack { id: id.clone() };
         let event_loop = EventLoop::start()?;
-        let serve =
-            |first| event_loop.block_on(metrics::serve(first, topology.switches(), &running));
+        let serve = |first| event_loop.block_on(metrics::serve(first, &topology, &running));
         let metrics = spec.metrics.map(serve).transpose()?.unwrap_or_default();
         let in_owners_group = signal::input_is_controlling_terminal();
         let (init, fallback) = start_init(spec, launcher, in_owners_group)?;
@@ -141,14 +140,13 @@ impl Rack {
 
     /// Each switch's name, and where the caller reaches its metrics.
     pub fn metrics(&self) -> impl Iterator<Item = (&str, SocketAddr)> {
-        self.topology
-            .switches()
+        self.topology.hosts[self.topology.summing()]
             .iter()
             .zip(&self.metrics)
             .map(|(host, address)| (host.name.as_str(), *address))
     }
 
-    /// The counters of the ranks' links, then of the uplinks. A rack on loopback has none.
+    /// The counters of the ranks' links, then of the uplinks and the servers'. A rack on loopback has none.
     pub fn links(&self) -> Result<Vec<LinkCounters>> {
         self.running.links()
     }

@@ -59,12 +59,12 @@ impl RunningRack {
         &self.id
     }
 
-    /// A TCP connection to the controller of the rack's root switch.
+    /// A TCP connection to the controller of the rack's root switch, or of its first live server.
     pub fn connect_to_controller(&self) -> Result<TcpStream> {
         self.connect_inside(&Request::ConnectToController)
     }
 
-    /// The counters of the ranks' links, then of the uplinks. A rack on loopback has none.
+    /// The counters of the ranks' links, then of the uplinks and the servers'. A rack on loopback has none.
     pub fn links(&self) -> Result<Vec<LinkCounters>> {
         match EventLoop::start()?.block_on(self.ask(&Request::Counters))? {
             (Reply::Counters(links), _) => Ok(links),

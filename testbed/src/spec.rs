@@ -15,6 +15,7 @@ use crate::topology::Topology;
 
 /// Every rank holds a neighbour entry for every other, so the kernel's memory grows as the square.
 const MAX_RANKS: usize = 256;
+const MAX_SERVERS: usize = 16;
 const MTUS: RangeInclusive<u32> = 576..=9000;
 /// The shortest holds a frame at any MTU.
 const QUEUE_BYTES: RangeInclusive<usize> = 16 << 10..=1 << 30;
@@ -98,6 +99,12 @@ pub struct RackSpec {
     /// Whether a switch that dies is started again, at the same address.
     #[serde(default)]
     pub restart_switch: bool,
+    /// The number of reduction servers: hosts on the root bridge that run `switch --listen`.
+    #[serde(default)]
+    pub servers: usize,
+    /// What differs from `links` on the servers' links. Here a value's `rank` is a server's number.
+    #[serde(default)]
+    pub server_links: LinkOptions,
 }
 
 impl RackSpec {
@@ -117,6 +124,8 @@ impl RackSpec {
             metrics: None,
             links: LinkOptions::default(),
             restart_switch: false,
+            servers: 0,
+            server_links: LinkOptions::default(),
         }
     }
 
@@ -150,6 +159,7 @@ impl RackSpec {
                 ranks - 1
             ));
         }
+        self.validate_servers()?;
         self.validate_queues()?;
         if self.program.is_some() && target != Target::Bmv2 {
             return invalid(format!("--target {target} runs no P4: --program needs --target bmv2"));
@@ -166,9 +176,9 @@ impl RackSpec {
             ("--metrics", self.metrics.is_some()),
             ("--restart-switch", self.restart_switch),
         ];
-        match of_switch.iter().find(|(_, given)| *given && !target.sums()) {
+        match of_switch.iter().find(|(_, given)| *given && !target.sums() && self.servers == 0) {
             Some((flag, _)) => invalid(format!(
-                "--target {target} has no {flag}: drop it, or use --target emulator"
+                "--target {target} has no {flag}: drop it, or use --target emulator or --servers"
             )),
             None => Ok(()),
         }
@@ -191,17 +201,40 @@ impl RackSpec {
         }
     }
 
+    fn validate_servers(&self) -> Result<()> {
+        let Self { servers, target, .. } = *self;
+        let is_absent = |server: Option<usize>| server.unwrap_or(0) >= servers;
+        let problem = match self.server_links.given().find(|(_, server)| is_absent(*server)) {
+            _ if servers > MAX_SERVERS => format!("--servers must be at most {MAX_SERVERS}"),
+            _ if servers > 0 && target != Target::Bridge => {
+                format!("--servers needs --target bridge: the {target} does the summing itself")
+            }
+            Some((flag, Some(server))) if servers > 0 => {
+                format!("{flag} names server{server}, but the last is server{}", servers - 1)
+            }
+            Some((flag, _)) => format!("{flag} names a server, but there is none: give --servers"),
+            None => return Ok(()),
+        };
+        Err(Error::Invalid(problem))
+    }
+
     fn validate_queues(&self) -> Result<()> {
         let topology = Topology::of(self);
-        for queue in &self.links.queue {
+        let (servers, is_shaped) =
+            (&topology.hosts[topology.servers()], |host| self.shaping_of(host).is_some());
+        let of_ranks = self.links.queue.iter().map(|queue| match queue.rank {
+            Some(rank) => (queue, is_shaped(topology.host_of(rank))),
+            None => (queue, topology.hosts[1..].iter().any(is_shaped)),
+        });
+        let of_servers = self.server_links.queue.iter().map(|queue| match queue.rank {
+            Some(server) => (queue, is_shaped(&servers[server])),
+            None => (queue, servers.iter().any(is_shaped)),
+        });
+        for (queue, is_shaped) in of_ranks.chain(of_servers) {
             if !QUEUE_BYTES.contains(&queue.value) {
                 let (least, most) = (QUEUE_BYTES.start() >> 10, QUEUE_BYTES.end() >> 30);
                 return Err(Error::Invalid(format!("--queue must be from {least}K to {most}G")));
             }
-            let is_shaped = match queue.rank {
-                Some(rank) => self.links.shaping_of(topology.host_of(rank)).is_some(),
-                None => !self.links.rate.is_empty(),
-            };
             if !is_shaped {
                 return Err(Error::Invalid(
                     "--queue needs a --rate on its link: nothing waits for an unshaped one".into(),
@@ -213,6 +246,9 @@ impl RackSpec {
 
     /// The first option that loopback cannot honour.
     pub(crate) fn needs_namespaces(&self) -> Option<String> {
+        if self.servers > 0 {
+            return Some("--servers".into());
+        }
         if self.target != Target::Emulator {
             return Some(format!("--target {}", self.target));
         }

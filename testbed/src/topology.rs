@@ -7,25 +7,29 @@ use crate::spec::RackSpec;
 
 /// All hosts share one subnet.
 pub const PREFIX: u8 = 16;
-/// A rank's one interface.
+/// The one interface of a rank's host, or of a server.
 pub const RANK_INTERFACE: &str = "eth0";
 const FIRST_SWITCH: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 const FIRST_RANK: Ipv4Addr = Ipv4Addr::new(10, 77, 1, 1);
+const FIRST_SERVER: Ipv4Addr = Ipv4Addr::new(10, 77, 3, 1);
 
-/// A host of ranks, or a switch's.
+/// A host of ranks, a switch's, or a reduction server.
 #[derive(Clone, Debug)]
 pub struct Host {
     pub name: String,
     pub address: Ipv4Addr,
     /// The switch above, as an index into the hosts.
     pub parent: Option<usize>,
-    /// Empty for a switch.
+    /// Empty for a switch or a server.
     pub ranks: Range<usize>,
+    /// Its number, if it is a server.
+    pub server: Option<usize>,
 }
 
 impl Host {
+    /// Whether it has ports, and not one interface with an address.
     pub fn is_switch(&self) -> bool {
-        self.ranks.is_empty()
+        self.ranks.is_empty() && self.server.is_none()
     }
 
     /// Its own name, then any others that it answers to.
@@ -47,7 +51,7 @@ impl Host {
     }
 }
 
-/// The root switch, then the leaves, then the ranks' hosts.
+/// The root switch, then the leaves, then the servers, then the ranks' hosts.
 #[derive(Clone, Debug)]
 pub struct Topology {
     pub hosts: Vec<Host>,
@@ -57,8 +61,13 @@ pub struct Topology {
 impl Topology {
     pub fn of(spec: &RackSpec) -> Self {
         let nth = |first: Ipv4Addr, n: usize| Ipv4Addr::from_bits(first.to_bits() + n as u32);
-        let switch =
-            |name, n, parent| Host { name, address: nth(FIRST_SWITCH, n), parent, ranks: 0..0 };
+        let switch = |name, n, parent| Host {
+            name,
+            address: nth(FIRST_SWITCH, n),
+            parent,
+            ranks: 0..0,
+            server: None,
+        };
         let tree = spec.racks > 1;
         let mut hosts = vec![switch(if tree { "spine" } else { "switch" }.into(), 0, None)];
         if tree {
@@ -66,6 +75,13 @@ impl Topology {
                 (0..spec.racks).map(|leaf| switch(format!("leaf{leaf}"), leaf + 1, Some(0))),
             );
         }
+        hosts.extend((0..spec.servers).map(|server| Host {
+            name: format!("server{server}"),
+            address: nth(FIRST_SERVER, server),
+            parent: Some(0),
+            ranks: 0..0,
+            server: Some(server),
+        }));
         let switches = hosts.len();
         let nodes = spec.hosts.unwrap_or(spec.ranks);
         let first_rank = |node: usize| (node * spec.ranks).div_ceil(nodes);
@@ -74,12 +90,32 @@ impl Topology {
             address: nth(FIRST_RANK, node),
             parent: Some(if tree { 1 + node * spec.racks / nodes } else { 0 }),
             ranks: first_rank(node)..first_rank(node + 1),
+            server: None,
         }));
         Self { hosts, switches }
     }
 
+    /// The hosts with no ranks: servers too.
     pub fn switches(&self) -> &[Host] {
         &self.hosts[..self.switches]
+    }
+
+    /// The indices of the servers.
+    pub fn servers(&self) -> Range<usize> {
+        self.switches().partition_point(Host::is_switch)..self.switches
+    }
+
+    /// The indices of the hosts that sum, unless the rack is a bare bridge.
+    pub fn summing(&self) -> Range<usize> {
+        if self.servers().is_empty() { 0..self.switches } else { self.servers() }
+    }
+
+    /// The indices of the hosts that a rank sends to: all servers, or else its own switch.
+    pub fn switches_of(&self, rank: usize) -> Range<usize> {
+        match self.host_of(rank).parent {
+            Some(leaf) if self.servers().is_empty() => leaf..leaf + 1,
+            _ => self.servers(),
+        }
     }
 
     pub fn rank_hosts(&self) -> &[Host] {
@@ -122,9 +158,10 @@ impl Topology {
             .iter()
             .position(|host| host.names().any(|it| it == name) || host.address.to_string() == name);
         by_name.ok_or_else(|| {
-            let (root, leaves) = self.switches().split_at(1);
+            let (switches, servers) = self.switches().split_at(self.servers().start);
+            let (root, leaves) = switches.split_at(1);
             let names: Vec<_> =
-                [self.rank_hosts(), leaves, root].into_iter().filter_map(span).collect();
+                [self.rank_hosts(), servers, leaves, root].into_iter().filter_map(span).collect();
             format!("the rack has no host {name:?}; it has {}", names.join(", "))
         })
     }

@@ -20,7 +20,7 @@ pub const RANK_COMMAND: &str = "demo-rank";
 const TOTAL_MBIT: usize = 1000;
 /// Over all ranks. bmv2 interprets each packet, and takes a second or two over this much.
 const BMV2_BYTES: u64 = 512 << 10;
-/// With more links than this, the table gives only the busiest of the ranks' and of the uplinks.
+/// With more links than this, the table gives only the busiest of each kind.
 const MAX_ROWS: usize = 20;
 
 /// Sum gradients through a switch and round a ring on the same links, and compare
@@ -32,6 +32,7 @@ const MAX_ROWS: usize = 20;
   switchsum demo
   switchsum demo -n 8 --rate 1gbit --loss 0.01
   switchsum demo -n 16 --racks 4
+  switchsum demo --servers 4
   switchsum demo --target bmv2")]
 pub struct Args {
     /// The number of ranks
@@ -59,11 +60,15 @@ impl Args {
         let more = if uneven { " or faster" } else { "" };
         let links = slowest.map_or("loopback".into(), |rate| format!("{rate}{more} links"));
         let tree = if spec.racks > 1 { format!(" in {} racks", spec.racks) } else { String::new() };
-        let (ranks, target, size) = (spec.ranks, spec.target, HumanBytes(bytes));
+        let target = match spec.servers {
+            0 => spec.target.to_string(),
+            servers => format!("{} with {}", spec.target, plural(servers, "server")),
+        };
+        let size = HumanBytes(bytes);
         writeln!(
             std::io::stdout(),
             "Summing {size} of f32 gradients a rank: {ranks}{tree} on {links}, {target}\n",
-            ranks = plural(ranks)
+            ranks = plural(spec.ranks, "rank")
         )?;
 
         if bytes < 8 * u64::from(BURST_BYTES) && slowest.is_some() && spec.target != Target::Bmv2 {
@@ -83,8 +88,8 @@ impl Args {
     }
 }
 
-fn plural(ranks: usize) -> String {
-    format!("{ranks} rank{}", if ranks == 1 { "" } else { "s" })
+fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Builds the rack with a default rate, or without one where links cannot be shaped.
@@ -194,7 +199,7 @@ fn table(
             row(&format!("sent by {name}"), &|column| amount(traffic[column][link].1))?;
         }
     } else {
-        for kind in ["rank", "leaf"]
+        for kind in ["rank", "leaf", "server"]
             .into_iter()
             .filter(|kind| names.iter().any(|name| name.starts_with(kind)))
         {

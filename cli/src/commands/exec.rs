@@ -18,7 +18,7 @@ pub struct Args {
     /// Join the command's words and give them to sh, as ssh does; a launch agent needs this
     #[arg(long)]
     shell: bool,
-    /// rankN or switch; in a tree also spine or leafN; under --hosts also hostN
+    /// rankN or switch; in a tree also spine or leafN; under --hosts also hostN; under --servers also serverN
     host: String,
     /// The command
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

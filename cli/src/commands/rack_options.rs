@@ -20,8 +20,12 @@ use super::switch::metrics_address;
 #[command(next_help_heading = "Rack options")]
 pub struct RackOptions {
     /// What does the switching; a bridge sums nothing, so ranks use the ring
-    #[arg(long, default_value_t, value_parser = targets())]
-    target: Target,
+    /// [default: emulator, or bridge with --servers]
+    #[arg(long, value_parser = targets())]
+    target: Option<Target>,
+    /// Add K reduction servers to a bridge: hosts, serverN, that run `switch --listen`
+    #[arg(long, value_name = "K", default_value_t = 0)]
+    servers: usize,
     /// With --target bmv2: run this P4 program in place of the built-in one
     #[arg(long, value_name = "FILE.p4")]
     program: Option<PathBuf>,
@@ -52,28 +56,69 @@ pub struct RackOptions {
     /// Serve the switch's Prometheus metrics at IP:PORT, or at a PORT on loopback; leaves take the next ports
     #[arg(long, value_name = "ADDR", value_parser = metrics_address)]
     metrics: Option<SocketAddr>,
-    /// Limit each direction of every link (1gbit), or of one rank's (3=100mbit)
-    #[arg(long, value_name = "[RANK=]RATE")]
-    rate: Vec<PerLink<Rate>>,
+    /// Limit each direction of every link (1gbit), of one rank's (3=100mbit), of one server's
+    /// (server0=50mbit) or of all servers' (servers=10gbit)
+    #[arg(long, value_name = "[LINK=]RATE")]
+    rate: Vec<LinkValue<Rate>>,
     /// What may wait in each direction of a link with a --rate, in bytes, K, M or G [default: 16M]
-    #[arg(long, value_name = "[RANK=]SIZE")]
-    queue: Vec<PerLink<Size>>,
+    #[arg(long, value_name = "[LINK=]SIZE")]
+    queue: Vec<LinkValue<Size>>,
     /// Delay each direction, such as 5ms
-    #[arg(long, value_name = "[RANK=]TIME")]
-    delay: Vec<PerLink<Delay>>,
+    #[arg(long, value_name = "[LINK=]TIME")]
+    delay: Vec<LinkValue<Delay>>,
     /// Lose this fraction of wire packets in each direction, such as 0.01
-    #[arg(long, value_name = "[RANK=]P")]
-    loss: Vec<PerLink<Probability>>,
+    #[arg(long, value_name = "[LINK=]P")]
+    loss: Vec<LinkValue<Probability>>,
     /// Deliver this fraction of wire packets twice
-    #[arg(long, value_name = "[RANK=]P")]
-    duplicate: Vec<PerLink<Probability>>,
+    #[arg(long, value_name = "[LINK=]P")]
+    duplicate: Vec<LinkValue<Probability>>,
     /// Let this fraction of wire packets be overtaken
-    #[arg(long, value_name = "[RANK=]P")]
-    reorder: Vec<PerLink<Probability>>,
+    #[arg(long, value_name = "[LINK=]P")]
+    reorder: Vec<LinkValue<Probability>>,
+}
+
+/// One value of a link option.
+#[derive(Clone)]
+enum LinkValue<T> {
+    Any(PerLink<T>),
+    Server(PerLink<T>),
+}
+
+impl<T: FromStr<Err = String>> FromStr for LinkValue<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((server, value)) = text.strip_prefix("server").and_then(|it| it.split_once('='))
+        else {
+            return text.parse().map(Self::Any);
+        };
+        let unknown = |_| format!("\"server{server}\" before the = is neither serverN nor servers");
+        let rank = (server != "s").then(|| server.parse()).transpose().map_err(unknown)?;
+        Ok(Self::Server(PerLink { rank, value: value.parse()? }))
+    }
+}
+
+/// Parts an option's values into those for any link and those for servers' links.
+fn part<T: Into<U>, U>(values: Vec<LinkValue<T>>) -> (Vec<PerLink<U>>, Vec<PerLink<U>>) {
+    let (mut any, mut servers) = (Vec::new(), Vec::new());
+    for given in values {
+        let (list, PerLink { rank, value }) = match given {
+            LinkValue::Any(given) => (&mut any, given),
+            LinkValue::Server(given) => (&mut servers, given),
+        };
+        list.push(PerLink { rank, value: value.into() });
+    }
+    (any, servers)
 }
 
 #[derive(Clone)]
 struct Size(usize);
+
+impl From<Size> for usize {
+    fn from(size: Size) -> Self {
+        size.0
+    }
+}
 
 impl FromStr for Size {
     type Err = String;
@@ -91,7 +136,9 @@ fn targets() -> impl TypedValueParser<Value = Target> {
 impl RackOptions {
     pub fn spec(self, ranks: usize) -> RackSpec {
         let mut spec = RackSpec::new(ranks);
-        spec.target = self.target;
+        spec.target =
+            self.target.unwrap_or(if self.servers > 0 { Target::Bridge } else { spec.target });
+        spec.servers = self.servers;
         spec.program = self.program.map(Into::into);
         spec.racks = self.racks;
         spec.hosts = self.hosts;
@@ -102,13 +149,12 @@ impl RackOptions {
         spec.seed = self.seed;
         spec.pcap = self.pcap.map(Into::into);
         spec.metrics = self.metrics;
-        spec.links.rate = self.rate;
-        let in_bytes = |PerLink { rank, value: Size(value) }| PerLink { rank, value };
-        spec.links.queue = self.queue.into_iter().map(in_bytes).collect();
-        spec.links.delay = self.delay;
-        spec.links.loss = self.loss;
-        spec.links.duplicate = self.duplicate;
-        spec.links.reorder = self.reorder;
+        (spec.links.rate, spec.server_links.rate) = part(self.rate);
+        (spec.links.queue, spec.server_links.queue) = part(self.queue);
+        (spec.links.delay, spec.server_links.delay) = part(self.delay);
+        (spec.links.loss, spec.server_links.loss) = part(self.loss);
+        (spec.links.duplicate, spec.server_links.duplicate) = part(self.duplicate);
+        (spec.links.reorder, spec.server_links.reorder) = part(self.reorder);
         spec
     }
 }

@@ -8,6 +8,7 @@ mod links;
 mod privileges;
 mod restart;
 mod run;
+mod servers;
 mod support;
 mod switch;
 mod terminal;

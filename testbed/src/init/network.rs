@@ -46,7 +46,7 @@ impl Network {
                 relays.push(None);
                 continue;
             };
-            let shaping = spec.links.shaping_of(host);
+            let shaping = spec.shaping_of(host);
             let lower = End {
                 namespace,
                 name: host.interface(),
@@ -56,14 +56,14 @@ impl Network {
             let upper = End { namespace: &hosts[parent], name: &host.name, mac: None, shaping };
             relays.push(wiring.connect(host, lower, upper, &mut relay_host)?);
             if !host.is_switch() {
-                address_rank(&namespace.netlink, host, topology)
+                address_host(&namespace.netlink, host, topology)
                     .to(format_args!("give {} its address", host.name))?;
             }
         }
         Ok(Self { hosts, relays })
     }
 
-    /// The ranks' links, then the uplinks.
+    /// The ranks' links, then the uplinks, then the servers' links.
     pub fn counters(&self, topology: &Topology) -> Result<Vec<LinkCounters>> {
         let read = |index: usize| {
             let host = &topology.hosts[index];
@@ -99,7 +99,7 @@ impl Wiring<'_> {
         upper: End<'_>,
         relay_host: &mut Option<Arc<Namespace>>,
     ) -> Result<Option<Relay>> {
-        let faults = self.spec.links.faults_of(host);
+        let faults = self.spec.faults_of(host);
         if faults.is_clean() {
             return self.pair([lower, upper]).map(|()| None);
         }
@@ -145,12 +145,13 @@ impl Wiring<'_> {
     }
 }
 
-fn address_rank(netlink: &Netlink, host: &Host, topology: &Topology) -> io::Result<()> {
+fn address_host(netlink: &Netlink, host: &Host, topology: &Topology) -> io::Result<()> {
     netlink.add_address(host.interface(), host.address, PREFIX)?;
     // All namespaces share one limit on learned neighbours, by default 1024, which 33 ranks that all
     // talk would pass. Permanent ones do not count.
     let interface = netlink.index(host.interface())?;
-    let mut others = topology.rank_hosts().iter().filter(|other| other.address != host.address);
+    let mut others =
+        topology.hosts.iter().filter(|other| !other.is_switch() && other.address != host.address);
     others.try_for_each(|other| netlink.add_neighbour(interface, other.address, other.mac()))
 }
 

@@ -39,7 +39,7 @@ async fn answer(server: &Server, mut caller: Receiver) -> Result<(Reply, Option<
         Request::ConnectToController => connect_to_controller(server).await?,
         Request::ConnectFromRank { rank } => {
             let host = host_of(server, rank)?;
-            let switch = server.topology.hosts[host].parent.and_then(|up| endpoints(up)?.address);
+            let switch = server.topology.switches_of(rank).find_map(|up| endpoints(up)?.address);
             let switch = switch.ok_or_else(|| Error::Invalid("the rack has no switch".into()))?;
             connect(server, host, switch).await?
         }
@@ -94,10 +94,13 @@ fn host_of(server: &Server, rank: usize) -> Result<usize> {
 async fn connect_to_controller(server: &Server) -> Result<OwnedFd> {
     let Build { id, spec, .. } = &server.build;
     let no_controller = || format!("rack {id} has no switch to ask: its target is {}", spec.target);
-    let address = server.switch_addresses()[0].ok_or_else(|| Error::NotFound(no_controller()))?;
+    let is_alive = |index: &usize| server.switches.borrow()[*index].pid.is_some();
+    let first = server.topology.servers().find(is_alive).unwrap_or(server.topology.summing().start);
+    let address =
+        server.switch_addresses()[first].ok_or_else(|| Error::NotFound(no_controller()))?;
     // A switch's own namespace has no address on the subnet, so ask from the rank with the best link.
     let badness = |rank: &usize| {
-        let faults = spec.links.faults_of(server.topology.host_of(*rank));
+        let faults = spec.faults_of(server.topology.host_of(*rank));
         (faults.loss.to_bits(), faults.delay)
     };
     let rank = (0..spec.ranks).min_by_key(badness).unwrap_or(0);

@@ -82,7 +82,7 @@ async fn supervise(server: Rc<Server>, index: usize, mut process: Process) {
                 return server.report(Event::SwitchAbandoned(host.name.clone(), why));
             }
             sleep(BACKOFF_STEP * short_lives).await;
-            if let Some(parent) = host.parent {
+            if let Some(parent) = host.parent.filter(|_| host.is_switch()) {
                 let _ = server.switches.subscribe().wait_for(|all| all[parent].pid.is_some()).await;
             }
             match start(&server, index, restarts).await {

@@ -81,6 +81,7 @@ pub async fn start(site: &Site<'_>) -> Result<Option<(Endpoints, Process)>> {
         Target::Emulator => emulator(site).await.map(Some),
         Target::Bmv2 if site.parent.is_some() => emulator(site).await.map(Some),
         Target::Bmv2 => bmv2::start(site).await.map(Some),
+        Target::Bridge if site.host.server.is_some() => emulator(site).await.map(Some),
         Target::Bridge => bridge(site).map(|()| None),
     }
 }
@@ -105,7 +106,9 @@ async fn emulator(site: &Site<'_>) -> Result<(Endpoints, Process)> {
     let Site { spec, host, .. } = site;
     let mut command = Command::new(&site.launcher[0]);
     command.args(&site.launcher[1..]).args(["switch", "--name", &host.name]);
-    if site.namespace.is_some() {
+    if host.server.is_some() {
+        command.arg(format!("--listen={}", host.address));
+    } else if site.namespace.is_some() {
         command.args(site.ports.iter().flat_map(|port| ["--port", port]));
         command.arg(format!("--address={}/{PREFIX}", host.address));
     } else {
@@ -139,7 +142,8 @@ impl Site<'_> {
     /// Starts a process of this switch, and waits for it to print `listening on ADDRESS`.
     /// Whatever else it prints is passed on under the switch's name.
     async fn spawn_until_listening(&self, mut command: Command) -> Result<(Endpoints, Process)> {
-        let action = format!("start the {} on {}", self.spec.target, self.host.name);
+        let what = self.host.server.map_or(self.spec.target.name(), |_| "switch");
+        let action = format!("start the {what} on {}", self.host.name);
         let (mut output, theirs) = Output::pipe().to(&action)?;
         command.stdin(Stdio::null()).stdout(theirs.try_clone().to(&action)?).stderr(theirs);
         let child =
