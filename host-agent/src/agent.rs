@@ -1,5 +1,6 @@
 //! A session with its sockets and its clock. It decides nothing, and runs none of the user's hooks.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::AsFd;
@@ -15,7 +16,7 @@ use switchsum_protocol::failure::{ErrorKind, Failure};
 use switchsum_protocol::session::{Action, Endpoints, Meeting, Settings};
 use switchsum_protocol::worker::Tensors;
 
-use crate::config::{Config, Interface};
+use crate::config::{Address, Config, Interface};
 use crate::rendezvous::Rendezvous;
 use crate::server::raise_file_limit;
 use crate::shm;
@@ -35,14 +36,15 @@ pub struct Agent {
     pub session: Session,
     /// For the thread that next drives a call to show.
     pub warnings: Vec<String>,
-    pub udp: Option<Udp>,
+    /// By their switches' places in the job's list.
+    pub udp: BTreeMap<usize, Udp>,
     pub streams: Streams,
     /// Why rank 0 could not open the rendezvous.
     bind_error: Option<io::Error>,
     config: Config,
     interface: Option<Interface>,
-    controller: Option<SocketAddrV4>,
-    endpoints: Option<Endpoints>,
+    /// Each with what this rank has named to it.
+    controllers: Vec<(SocketAddrV4, Option<Endpoints>)>,
     listener: Option<Arc<TcpListener>>,
     /// For the ranks of this host.
     local_listener: Option<Arc<Socket>>,
@@ -82,29 +84,31 @@ impl Agent {
     /// `config` must be valid.
     pub fn new(config: &Config) -> Result<Self, Failure> {
         let is_alone = config.switch.is_none() && config.world_size == 1;
-        let address = config.controller_address().ok().flatten().filter(|_| !is_alone);
-        let meeting = address.as_ref().map(|address| match config.switch {
+        let addresses =
+            config.controller_addresses().ok().filter(|_| !is_alone).unwrap_or_default();
+        let meeting = |address: &Address| match config.switch {
             Some(_) => Meeting::Switch(address.to_string()),
             None => Meeting::RankZero(address.to_string()),
-        });
-        let settings = settings_of(config, meeting.clone())?;
+        };
+        let mut settings = settings_of(config, addresses.first().map(meeting))?;
+        settings.more_switches = addresses.iter().skip(1).map(Address::to_string).collect();
         let interface = config.interface().map_err(|it| Failure::new(ErrorKind::Settings, it))?;
-        let resolved = address.zip(meeting).map(|(address, meeting)| {
-            address.resolve().map_err(|error| meeting.unreachable(&error.to_string()))
+        let resolved = addresses.iter().map(|address| match address.resolve() {
+            Ok(resolved) => Ok((resolved, None)),
+            Err(error) => Err(meeting(address).unreachable(&error.to_string())),
         });
         if config.world_size > MANY_RANKS {
             raise_file_limit();
         }
         Ok(Self {
-            controller: resolved.transpose()?,
+            controllers: resolved.collect::<Result<_, _>>()?,
             session: Session::new(settings, Duration::ZERO),
             warnings: Vec::new(),
-            udp: None,
+            udp: BTreeMap::new(),
             streams: Streams::default(),
             bind_error: None,
             config: config.clone(),
             interface,
-            endpoints: None,
             listener: None,
             local_listener: None,
             is_accepting: false,
@@ -140,10 +144,9 @@ impl Agent {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::ConnectController(connection) => {
-                let Some(controller) = self.controller else { return };
-                self.open_rendezvous(controller);
-                self.connect(connection, controller, Stage::ConnectingToController);
+            Action::ConnectController(connection) => self.connect_to_controller(connection, 0),
+            Action::ConnectSwitch(connection, switch) => {
+                self.connect_to_controller(connection, switch)
             }
             Action::Connect(connection, address) => {
                 self.connect(connection, address, Stage::ConnectingToRank)
@@ -180,6 +183,12 @@ impl Agent {
         self.config.world_size <= MANY_RANKS
     }
 
+    fn connect_to_controller(&mut self, connection: Connection, switch: usize) {
+        let Some(&(address, _)) = self.controllers.get(switch) else { return };
+        self.open_rendezvous(address);
+        self.connect(connection, address, Stage::ConnectingToController(switch, self.now()));
+    }
+
     fn connect(&mut self, connection: Connection, address: SocketAddrV4, stage: Stage) {
         if stage == Stage::ConnectingToRank
             && self.config.shm
@@ -187,7 +196,7 @@ impl Agent {
         {
             return self.streams.insert(connection, socket, Medium::Shared(Some(rings)), stage);
         }
-        let is_eager = stage == Stage::ConnectingToController || self.is_small();
+        let is_eager = stage != Stage::ConnectingToRank || self.is_small();
         match socket::connect(address, self.interface.as_ref())
             .and_then(|it| socket::prepare(it, is_eager, self.config.heartbeat_timeout))
         {
@@ -201,15 +210,34 @@ impl Agent {
         self.session.handle_close(self.now(), connection, &error.to_string());
     }
 
-    /// Opens the sockets that a rank names when it joins, before it knows which it will use.
+    /// Opens the sockets that a rank names when it joins, before it knows which it will use. Connecting
+    /// to that `switch` took `round_trip`.
     fn endpoints(
         &mut self,
         local: Ipv4Addr,
-        controller: SocketAddrV4,
+        switch: usize,
+        round_trip: Duration,
     ) -> Result<Endpoints, Failure> {
-        if let Some(endpoints) = self.endpoints {
-            return Ok(endpoints);
+        let (controller, mut endpoints) = match (self.controllers[switch], self.controllers[0].1) {
+            ((_, Some(endpoints)), _) => return Ok(endpoints),
+            ((controller, None), Some(first)) => (controller, first),
+            ((controller, None), None) => (controller, self.listen(local, controller)?),
+        };
+        endpoints.controller = controller;
+        if self.config.switch.is_some() {
+            let udp = Udp::open(local, (switch, controller), self.interface.as_ref(), self.start);
+            let mut udp = udp.map_err(local_error("open a UDP socket"))?;
+            endpoints.udp_port = udp.port;
+            if self.config.algorithm != Algorithm::Ring {
+                udp.ask_for_pool(&self.config, round_trip, &mut endpoints)?;
+            }
+            self.udp.insert(switch, udp);
         }
+        Ok(*self.controllers[switch].1.insert(endpoints))
+    }
+
+    /// Opens those on which it takes other ranks' connections.
+    fn listen(&mut self, local: Ipv4Addr, controller: SocketAddrV4) -> Result<Endpoints, Failure> {
         let listener = socket::listen(self.listening_address(local), self.config.ports.clone());
         let listener = listener.and_then(|it| Ok((it.local_addr()?.port(), it)));
         let (tcp_port, listener) = listener.map_err(local_error("open a TCP port"))?;
@@ -220,16 +248,7 @@ impl Agent {
         {
             (self.local_listener, endpoints.host) = (Some(Arc::new(listener)), Some(token));
         }
-        if self.config.switch.is_some() {
-            let udp = Udp::open(local, controller, self.interface.as_ref(), self.start);
-            let udp = self.udp.insert(udp.map_err(local_error("open a UDP socket"))?);
-            endpoints.udp_port = udp.port;
-            if self.config.algorithm != Algorithm::Ring {
-                (endpoints.slots, endpoints.lanes, endpoints.max_lanes) =
-                    udp.pool(self.config.slots, self.config.lanes)?;
-            }
-        }
-        (self.listener, self.endpoints) = (Some(Arc::new(listener)), Some(endpoints));
+        self.listener = Some(Arc::new(listener));
         Ok(endpoints)
     }
 
@@ -256,10 +275,11 @@ impl Agent {
         is_blocking: bool,
     ) {
         let mut deadline = self.session.poll_timeout().min(self.now() + patience);
-        let mut udp = None;
-        if let (Some(socket), Some(tensors), Some(worker)) =
-            (&mut self.udp, &mut tensors, self.session.worker())
-        {
+        let mut udp = Vec::new();
+        for socket in self.udp.values_mut() {
+            let Some((tensors, worker)) = tensors.as_mut().zip(self.session.worker()) else {
+                break;
+            };
             match socket.send(worker, *tensors, is_blocking) {
                 Ok(Some(wake_at)) => deadline = deadline.min(wake_at),
                 Ok(None) => return,
@@ -268,34 +288,37 @@ impl Agent {
             if let Some(error) = socket.send_error.take() {
                 self.session.handle_send_error(&error.to_string());
             }
-            udp = Some(&*socket);
+            udp.push(&*socket);
         }
         let unused = || waker.poll_fd();
-        let mut fds = Vec::with_capacity(4 + self.streams.open.len());
+        let mut fds = Vec::with_capacity(3 + udp.len() + self.streams.open.len());
         let listener = self.listener.as_ref().filter(|_| self.is_accepting);
-        fds.push(udp.map_or_else(unused, Udp::poll_fd));
         fds.push(waker.poll_fd());
         fds.push(listener.map_or_else(unused, |it| PollFd::new(it, PollFlags::IN)));
         let local = self.local_listener.as_ref().filter(|_| self.is_accepting);
         fds.push(local.map_or_else(unused, |it| PollFd::new(it, PollFlags::IN)));
         fds.extend(self.streams.open.values().map(|it| PollFd::new(&it.socket, it.interest())));
+        fds.extend(udp.into_iter().map(Udp::poll_fd));
         socket::wait(&mut fds, deadline.saturating_sub(self.start.elapsed()));
-        let [has_packets, is_woken, has_callers, has_local_callers] =
-            [0, 1, 2, 3].map(|at| !(fds[at].revents() - PollFlags::OUT).is_empty());
+        let is_readable = |fd: &PollFd<'_>| !(fd.revents() - PollFlags::OUT).is_empty();
+        let [is_woken, has_callers, has_local_callers] = [0, 1, 2].map(|at| is_readable(&fds[at]));
+        let has_packets: Vec<_> =
+            fds[3 + self.streams.open.len()..].iter().map(is_readable).collect();
         let ready = self
             .streams
             .open
             .keys()
-            .zip(&fds[4..])
+            .zip(&fds[3..])
             .map(|(&connection, fd)| (connection, fd.revents()));
         let ready: Vec<_> = ready.filter(|it| !it.1.is_empty()).collect();
         if is_woken {
             waker.clear();
         }
-        if let (Some(socket), Some(tensors), Some(worker)) =
-            (&mut self.udp, tensors, self.session.worker())
-        {
-            socket.receive_and_time(worker, tensors, has_packets);
+        if let Some((tensors, worker)) = tensors.zip(self.session.worker()) {
+            for (socket, has_packets) in self.udp.values_mut().zip(has_packets) {
+                socket.receive_and_time(worker, tensors, has_packets);
+                self.warnings.extend(socket.warning.take());
+            }
         }
         if has_callers || has_local_callers {
             self.accept();
@@ -348,10 +371,10 @@ impl Agent {
             _ if matches!(stream.medium, Medium::Shared(_)) => {
                 self.session.handle_open(now, connection)
             }
-            _ => match (socket::connected(&stream.socket), self.controller) {
+            _ => match (socket::connected(&stream.socket), stage) {
                 (Err(error), _) => self.close(connection, &error),
-                (Ok(local), Some(controller)) if stage == Stage::ConnectingToController => {
-                    match self.endpoints(*local.ip(), controller) {
+                (Ok(local), Stage::ConnectingToController(switch, since)) => {
+                    match self.endpoints(*local.ip(), switch, now - since) {
                         Ok(endpoints) => {
                             self.session.handle_controller_open(now, connection, endpoints)
                         }
@@ -379,6 +402,6 @@ impl Agent {
     pub fn release(&mut self) {
         let connections: Vec<_> = self.streams.open.keys().copied().collect();
         connections.into_iter().for_each(|it| self.streams.close(it));
-        (self.listener, self.local_listener, self.udp, self.rendezvous) = (None, None, None, None);
+        (self.listener, self.local_listener, self.udp, self.rendezvous) = Default::default();
     }
 }

@@ -122,7 +122,7 @@ impl Group {
 
     fn describe(&mut self, agent: &Agent) {
         self.info = Info::of(agent);
-        self.drops = agent.udp.as_ref().map(|it| it.drop_counter()).unwrap_or_default();
+        self.drops = DropCounter::of(agent.udp.values());
         self.descriptors = agent.streams.descriptors.clone();
         self.path = agent.session.path();
         lock(&self.driver.snapshot).paths = Snapshot::of(agent).paths;

@@ -40,7 +40,7 @@ impl Info {
             slots: terms.slots,
             lanes: terms.lanes,
             fallback: terms.fallback.clone(),
-            offload: is_on_switch && udp.as_ref().is_some_and(|it| it.offloads()),
+            offload: is_on_switch && udp.values().all(|it| it.offloads()),
             former_ranks: terms.former_ranks.iter().map(|it| it.0.into()).collect(),
         }
     }

@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustix::event::PollFlags;
 use socket2::Socket;
@@ -30,7 +31,8 @@ impl Descriptors {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
-    ConnectingToController,
+    /// To the one at this place in the job's list, since this time.
+    ConnectingToController(usize, Duration),
     ConnectingToRank,
     Open,
     /// Open, and it took less than it was offered.

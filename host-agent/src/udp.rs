@@ -1,4 +1,4 @@
-//! Packets to and from the switch, dozens to a system call.
+//! Packets to and from one switch, dozens to a system call.
 
 use std::io::{self, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
@@ -10,15 +10,16 @@ use rustix::event::{PollFd, PollFlags};
 use socket2::Type;
 use switchsum_protocol::failure::{ErrorKind, Failure};
 use switchsum_protocol::limits::{MAX_SLOTS, MIN_LANES, MIN_SLOTS};
+use switchsum_protocol::session::Endpoints;
 use switchsum_protocol::wire::{HEADER_BYTES, IP_UDP_BYTES, lanes_within, packet_bytes};
-use switchsum_protocol::worker::{SwitchWorker, Tensors};
+use switchsum_protocol::worker::{FIRST_WINDOW_BYTES, SwitchWorker, Tensors};
 
-use crate::config::Interface;
+use crate::config::{Config, Interface};
 use crate::socket;
 
-/// Bytes in flight by default: enough to keep a link busy while this rank or the switch is not
-/// running, and little enough to stay in the cache.
-const WINDOW_BYTES: usize = 1 << 20;
+/// On a path longer than this, a rank asks for slots to fill it at this many bytes a second.
+const LONG_PATH: Duration = Duration::from_millis(3);
+const LONG_PATH_RATE: f64 = 250e6;
 /// The most to ask of the kernel for a socket buffer. It grants up to `net.core.rmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 16 << 20;
 /// The send buffer and a batch start this small. On a slow link a whole pool would queue for seconds,
@@ -30,6 +31,8 @@ const RATE_INTERVAL: Duration = Duration::from_millis(400);
 const BURST_BYTES: u64 = 512 << 10;
 /// What the kernel charges a socket buffer for each datagram, beyond its bytes.
 const DATAGRAM_OVERHEAD: usize = 900;
+/// Datagrams that a small receive buffer may drop before that is worth a warning.
+const TOLERATED_DROPS: u64 = 100;
 /// The most payload in one offloaded frame. With its headers it stays under the 64 KiB at which
 /// the kernel would cut it up.
 const BATCH_BYTES: usize = 65_000;
@@ -41,20 +44,25 @@ const PAGE_BYTES: usize = 4096;
 const SPIN_CHUNKS: usize = 16;
 const SPIN: Duration = Duration::from_micros(400);
 
-/// Reads how many datagrams the kernel dropped at a socket.
+/// Reads how many datagrams the kernel dropped at some sockets.
 #[derive(Default)]
 pub struct DropCounter {
-    inode: Option<String>,
+    inodes: Vec<String>,
 }
 
 impl DropCounter {
+    pub fn of<'a>(sockets: impl Iterator<Item = &'a Udp>) -> Self {
+        let files = sockets.filter_map(|it| rustix::fs::fstat(&it.socket).ok());
+        Self { inodes: files.map(|it| it.st_ino.to_string()).collect() }
+    }
+
     pub fn read(&self) -> u64 {
-        let drops = self.inode.as_ref().and_then(|inode| {
+        let drops = self.inodes.iter().filter_map(|inode| {
             let table = std::fs::read_to_string("/proc/thread-self/net/udp").ok()?;
             let row = table.lines().find(|row| row.split_whitespace().nth(9) == Some(inode))?;
-            row.split_whitespace().last()?.parse().ok()
+            row.split_whitespace().last()?.parse::<u64>().ok()
         });
-        drops.unwrap_or(0)
+        drops.sum()
     }
 }
 
@@ -63,9 +71,15 @@ pub struct Udp {
     pub port: u16,
     /// A send that failed. It counts as loss, which recovery mends or the session explains.
     pub send_error: Option<io::Error>,
+    /// For the user to see.
+    pub warning: Option<String>,
+    /// Its receive buffer has made the pool smaller, and nobody has been told.
+    is_cramped: bool,
     socket: UdpSocket,
     state: UdpSocketState,
-    switch: SocketAddrV4,
+    /// Its place in the job's list, and its address.
+    switch: usize,
+    address: SocketAddrV4,
     start: Instant,
     /// Packets of one size, back to back, and the part that the kernel has yet to take.
     batch: Box<[u8]>,
@@ -84,13 +98,13 @@ pub struct Udp {
 impl Udp {
     pub fn open(
         local: Ipv4Addr,
-        switch: SocketAddrV4,
+        (switch, address): (usize, SocketAddrV4),
         interface: Option<&Interface>,
         start: Instant,
     ) -> io::Result<Self> {
         let socket = socket::open(Type::DGRAM, interface)?;
         socket.bind(&SocketAddrV4::new(local, 0).into())?;
-        socket.connect(&switch.into())?;
+        socket.connect(&address.into())?;
         // Linux trims a request that is too large, and macOS refuses it.
         (0..8).any(|halvings| socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES >> halvings).is_ok());
         socket.set_send_buffer_size(FIRST_SEND_BUFFER_BYTES)?;
@@ -98,9 +112,12 @@ impl Udp {
         Ok(Self {
             port: socket.local_addr()?.port(),
             send_error: None,
+            warning: None,
+            is_cramped: false,
             state: UdpSocketState::new((&socket).into())?,
             socket,
             switch,
+            address,
             start,
             batch: vec![0; BATCH_BYTES].into(),
             segment: HEADER_BYTES,
@@ -121,12 +138,13 @@ impl Udp {
         1500
     }
 
-    /// The slots and lanes to ask for, and the most lanes that the link takes.
-    pub fn pool(
-        &self,
-        slots: Option<usize>,
-        lanes: Option<usize>,
-    ) -> Result<(usize, usize, usize), Failure> {
+    /// Fills in the slots and lanes to ask for, and the most lanes that the link takes.
+    pub fn ask_for_pool(
+        &mut self,
+        &Config { slots, lanes, .. }: &Config,
+        round_trip: Duration,
+        endpoints: &mut Endpoints,
+    ) -> Result<(), Failure> {
         let max_lanes = lanes_within(self.mtu());
         // Whole vectors of eight.
         let lanes = lanes.unwrap_or((max_lanes / 8 * 8).max(MIN_LANES));
@@ -134,10 +152,18 @@ impl Udp {
             return Err(self.too_big(packet_bytes(lanes)));
         }
         // All slots' results may come at once, and a socket that overflows drops them silently.
-        let buffer = self.state.recv_buffer_size((&self.socket).into()).unwrap_or(WINDOW_BYTES);
-        let fitting = (WINDOW_BYTES / packet_bytes(lanes))
+        let buffer =
+            self.state.recv_buffer_size((&self.socket).into()).unwrap_or(FIRST_WINDOW_BYTES);
+        let fitting = (FIRST_WINDOW_BYTES / packet_bytes(lanes))
             .min(buffer / (packet_bytes(lanes) + DATAGRAM_OVERHEAD));
-        Ok((slots.unwrap_or(fitting.clamp(MIN_SLOTS, MAX_SLOTS)), lanes, max_lanes))
+        endpoints.slots = slots.unwrap_or(fitting.clamp(MIN_SLOTS, MAX_SLOTS));
+        self.is_cramped = slots.is_none() && fitting < FIRST_WINDOW_BYTES / packet_bytes(lanes);
+        // Those on their way need no room in the socket.
+        let on_the_way = (round_trip.as_secs_f64() * LONG_PATH_RATE) as usize / packet_bytes(lanes);
+        endpoints.spare_slots =
+            if slots.is_none() && round_trip > LONG_PATH { on_the_way } else { 0 };
+        (endpoints.lanes, endpoints.max_lanes) = (lanes, max_lanes);
+        Ok(())
     }
 
     fn too_big(&self, packet: usize) -> Failure {
@@ -152,10 +178,6 @@ impl Udp {
 
     pub fn offloads(&self) -> bool {
         self.state.max_gso_segments() > 1
-    }
-
-    pub fn drop_counter(&self) -> DropCounter {
-        DropCounter { inode: rustix::fs::fstat(&self.socket).ok().map(|it| it.st_ino.to_string()) }
     }
 
     fn is_full(&self) -> bool {
@@ -187,7 +209,7 @@ impl Udp {
         }
         // While the socket is full, chunks are queued here and not lost. Probes would follow them to
         // the switch, and each fetch a second copy of a result over a link that is already too slow.
-        let timer = worker.poll_timeout().filter(|_| !self.is_full());
+        let timer = worker.poll_timeout_to(self.switch).filter(|_| !self.is_full());
         Ok(Some(if self.has_more { now } else { timer.unwrap_or(Duration::MAX) }))
     }
 
@@ -203,7 +225,7 @@ impl Udp {
         }
         // Only after reading: results that waited while this rank was not running are not lost.
         if !self.is_full() {
-            worker.handle_timeout(self.start.elapsed());
+            worker.handle_timeout_to(self.switch, self.start.elapsed());
         }
     }
 
@@ -213,7 +235,7 @@ impl Udp {
         let mut count = 0;
         while count < most
             && self.held.is_empty()
-            && let Some(probe) = worker.poll_probe()
+            && let Some(probe) = worker.poll_probe_to(self.switch)
         {
             self.batch[count * HEADER_BYTES..][..HEADER_BYTES].copy_from_slice(&probe);
             count += 1;
@@ -238,9 +260,10 @@ impl Udp {
         self.segment = self.held.len().max(HEADER_BYTES);
         batch[..self.held.len()].copy_from_slice(&self.held);
         self.held.clear();
-        while count < self.state.max_gso_segments()
+        let most = self.state.max_gso_segments().min(worker.batch_to(self.switch));
+        while count < most
             && let Some(room) = batch[count * self.segment..].get_mut(..full)
-            && let Some(length) = worker.poll_packet(now, tensors, room)
+            && let Some(length) = worker.poll_packet_to(self.switch, now, tensors, room)
         {
             if count > 0 && length != self.segment {
                 self.held.extend_from_slice(&room[..length]);
@@ -268,7 +291,7 @@ impl Udp {
                 return Ok(());
             }
             let transmit = Transmit {
-                destination: self.switch.into(),
+                destination: self.address.into(),
                 ecn: None,
                 contents: &self.batch[self.unsent.start..][..bytes],
                 segment_size: Some(self.segment),
@@ -288,9 +311,24 @@ impl Udp {
         }
     }
 
+    fn check_receive_buffer(&mut self, worker: &SwitchWorker) {
+        let overflows = || DropCounter::of([&*self].into_iter()).read() > TOLERATED_DROPS;
+        if self.is_cramped
+            && (worker.lacks_slots_to(self.switch) || (worker.traffic.probes > 0 && overflows()))
+        {
+            self.is_cramped = false;
+            self.warning = Some(
+                "small socket buffers limit the job's speed; raise them with `sysctl \
+                 net.core.rmem_max=4194304 net.core.wmem_max=4194304`"
+                    .into(),
+            );
+        }
+    }
+
     /// Grows the send buffer with the rate at which results come.
-    fn count_received(&mut self, now: Duration, bytes: usize) {
+    fn count_received(&mut self, now: Duration, bytes: usize, worker: &SwitchWorker) {
         if now > self.received.0 + RATE_INTERVAL {
+            self.check_receive_buffer(worker);
             self.received = (now, 0);
         }
         self.received.1 += bytes as u64;
@@ -319,7 +357,7 @@ impl Udp {
                 worker.handle_packet(now, packet, tensors);
             }
         }
-        self.count_received(now, metas[..count].iter().map(|it| it.len).sum());
+        self.count_received(now, metas[..count].iter().map(|it| it.len).sum(), worker);
         count > 0
     }
 }

@@ -12,6 +12,8 @@ pub enum Action {
     /// Connect to the controller, and report that to `Session::handle_controller_open` or
     /// `Session::handle_close`.
     ConnectController(Connection),
+    /// The same for the switch at this place in the job's list, where the controller is the first.
+    ConnectSwitch(Connection, usize),
     /// Connect to another rank, and report that to `Session::handle_open` or
     /// `Session::handle_close`.
     Connect(Connection, SocketAddrV4),

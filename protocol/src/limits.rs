@@ -14,6 +14,8 @@ pub const MAX_JOBS: usize = 256;
 pub const MAX_REMEMBERED_JOBS: usize = 4096;
 /// Switches in one tree.
 pub const MAX_SWITCHES: usize = 256;
+/// Switches that share one job's traffic.
+pub const MAX_LISTED_SWITCHES: usize = 64;
 /// Bytes in a job's name.
 pub const MAX_NAME_BYTES: usize = 128;
 /// Bytes in one control message that a controller reads.

@@ -13,7 +13,7 @@ use switchsum_protocol::number::BLOCK;
 use switchsum_protocol::wire::LANE_BYTES;
 use switchsum_protocol::{Rank, Round};
 
-use crate::{Harm, Incident, Job, Link, Mismatch, Moment, Scenario, Transfer, Trial};
+use crate::{Harm, Incident, Job, Link, Mismatch, Moment, Scenario, Server, Transfer, Trial};
 
 /// About the most chunks that all ranks together send in one call.
 const CHUNK_BUDGET: usize = 1600;
@@ -63,7 +63,7 @@ impl Trial {
         Self::new(Scenario::draw(seed)).vary(&mut SmallRng::seed_from_u64(seed ^ 0x4057))
     }
 
-    /// May put ranks of the first job on one host, make switches plain, and make calls packed.
+    /// May put ranks of the first job on one host, make switches plain or servers, and make calls packed.
     fn vary(mut self, rng: &mut SmallRng) -> Self {
         let (job, switches) = (&mut self.scenario.jobs[0], 0..=self.scenario.parents.len());
         let (world, sharing) = (job.homes.len(), pick(rng, &[0.0, 0.0, 0.3, 0.6]));
@@ -85,6 +85,17 @@ impl Trial {
             let index = rng.random_range(0..job.calls.len());
             job.calls[index] =
                 Call { root, ..Call::new(collective, data_type, count).reducing(reduction) };
+        }
+        if self.scenario.parents.is_empty() && rng.random_bool(0.4) {
+            let server =
+                |_| Server { rate: pick(rng, &[None, None, Some(5_000_000)]), queue: None };
+            self.servers = (0..1 + self.scenario.seed % 4).map(server).collect();
+            self.is_switch_only_path = false;
+            for Incident { harm, .. } in &mut self.incidents {
+                if let Harm::KillSwitch { switch, .. } | Harm::StopSwitch { switch, .. } = harm {
+                    *switch = rng.random_range(0..self.servers.len());
+                }
+            }
         }
         self
     }

@@ -25,4 +25,4 @@ mod work;
 mod world;
 
 pub use scenario::{Job, Link, Mismatch, Report, Scenario, Violation};
-pub use trial::{Ending, Harm, Incident, Moment, Outcome, Transfer, Trial};
+pub use trial::{Ending, Harm, Incident, Moment, Outcome, Server, Transfer, Trial};

@@ -11,11 +11,13 @@ use rand::{Rng, SeedableRng};
 use switchsum_protocol::control::Connection;
 use switchsum_protocol::wire::{DEFAULT_PORT, IP_UDP_BYTES, Packet};
 
-use crate::Link;
 use crate::draw::up_to;
 use crate::tcp::{Segment, Tcp};
+use crate::{Link, Server};
 
 const ETHERNET_BYTES: usize = 14;
+/// The far end of each host's link, where there are servers.
+const FABRIC: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Node {
@@ -42,6 +44,12 @@ pub enum Event {
         to: SocketAddrV4,
         bytes: Vec<u8>,
     },
+    /// A packet has reached the fabric, and queues for its receiver's link.
+    Forward {
+        from: SocketAddrV4,
+        to: SocketAddrV4,
+        bytes: Vec<u8>,
+    },
     /// For the end of a connection.
     Segment(usize, Segment),
     /// What was held for that end is sent again.
@@ -63,6 +71,7 @@ impl fmt::Display for Event {
                     Packet::parse(bytes).map(|it| (it.header, it.encoding, it.chunk.len()))
                 )
             }
+            Self::Forward { from, to, .. } => write!(f, "{from} to {to}: in the fabric"),
             Self::Segment(end, Segment::Bytes(bytes)) => {
                 // The words, without the elements between them.
                 let words = bytes.split(|it| !it.is_ascii_graphic() && *it != b' ');
@@ -102,12 +111,13 @@ pub struct Network {
     events: Vec<Option<Event>>,
     vacant: Vec<usize>,
     serial: u64,
+    servers: Vec<Server>,
     busy_until: BTreeMap<(SocketAddrV4, SocketAddrV4), Duration>,
     alarms: BTreeMap<Node, Duration>,
 }
 
 impl Network {
-    pub fn new(link: Link, seed: u64) -> Self {
+    pub fn new(link: Link, servers: Vec<Server>, seed: u64) -> Self {
         Self {
             now: Duration::ZERO,
             // Not the stream from which the scenario was drawn.
@@ -119,6 +129,7 @@ impl Network {
             events: Vec::new(),
             vacant: Vec::new(),
             serial: 0,
+            servers,
             busy_until: BTreeMap::new(),
             alarms: BTreeMap::new(),
         }
@@ -157,11 +168,26 @@ impl Network {
         }
     }
 
-    /// Queues so many bytes on a link, and returns how long it is until the last has left.
+    fn server_at(&self, address: SocketAddrV4) -> Option<Server> {
+        let [10, 255, _, index] = address.ip().octets() else { return None };
+        self.servers.get(usize::from(index)).copied()
+    }
+
+    /// Queues so many bytes on the sender's link, and returns how long it is until the last has left.
     pub fn occupy(&mut self, from: SocketAddrV4, to: SocketAddrV4, bytes: usize) -> Duration {
-        let Some(rate) = self.link.rate.filter(|_| from.ip() != to.ip()) else {
-            return Duration::ZERO;
-        };
+        match self.servers.is_empty() {
+            _ if from.ip() == to.ip() => Duration::ZERO,
+            true => self.occupy_link(from, to, bytes),
+            false => self.occupy_link(SocketAddrV4::new(*from.ip(), 0), FABRIC, bytes),
+        }
+    }
+
+    fn rate(&self, from: SocketAddrV4, to: SocketAddrV4) -> Option<u64> {
+        self.server_at(from).or(self.server_at(to)).and_then(|it| it.rate).or(self.link.rate)
+    }
+
+    fn occupy_link(&mut self, from: SocketAddrV4, to: SocketAddrV4, bytes: usize) -> Duration {
+        let Some(rate) = self.rate(from, to) else { return Duration::ZERO };
         let busy_until = self.busy_until.entry((from, to)).or_default();
         let sending = Duration::from_nanos(8_000_000_000 * bytes as u64 / rate);
         *busy_until = self.now.max(*busy_until) + sending;
@@ -171,16 +197,38 @@ impl Network {
     /// Sends a UDP packet, which meets the link's faults.
     pub fn send(&mut self, from: SocketAddrV4, to: SocketAddrV4, bytes: &[u8]) {
         let Link { latency, loss, duplicate, reorder, hold, .. } = self.link;
-        let wire_bytes = ETHERNET_BYTES + IP_UDP_BYTES + bytes.len();
-        let arrival = self.now + self.occupy(from, to, wire_bytes) + latency;
+        let arrival = self.now + self.occupy(from, to, wire_bytes(bytes)) + latency;
         for is_copy in [false, true] {
             if (is_copy && !self.rng.random_bool(duplicate)) || self.rng.random_bool(loss) {
                 continue;
             }
             let is_held = is_copy || self.rng.random_bool(reorder);
             let held = if is_held { up_to(&mut self.rng, hold) } else { Duration::ZERO };
-            let packet = Event::Packet { from, to, bytes: bytes.to_vec() };
+            let packet = match (self.servers.is_empty(), bytes.to_vec()) {
+                (true, bytes) => Event::Packet { from, to, bytes },
+                (false, bytes) => Event::Forward { from, to, bytes },
+            };
             self.push(arrival + held, packet);
         }
     }
+
+    /// Queues a packet for its receiver's link, if there is room. TCP, which has the same bytes in
+    /// both directions, queues only at its sender.
+    pub fn forward(&mut self, from: SocketAddrV4, to: SocketAddrV4, bytes: Vec<u8>) {
+        let wait = self.busy_until.get(&(FABRIC, to)).map(|it| it.saturating_sub(self.now));
+        let queued = wait
+            .zip(self.rate(FABRIC, to))
+            .map(|(wait, rate)| wait.as_secs_f64() * rate as f64 / 8.0);
+        if queued
+            .zip(self.server_at(to).and_then(|it| it.queue))
+            .is_none_or(|(queued, room)| queued < room as f64)
+        {
+            let arrival = self.now + self.occupy_link(FABRIC, to, wire_bytes(&bytes));
+            self.push(arrival, Event::Packet { from, to, bytes });
+        }
+    }
+}
+
+fn wire_bytes(packet: &[u8]) -> usize {
+    ETHERNET_BYTES + IP_UDP_BYTES + packet.len()
 }

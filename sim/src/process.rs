@@ -25,10 +25,10 @@ pub struct Process<'a> {
     start: Duration,
     node: Node,
     address: SocketAddrV4,
-    switch: SocketAddrV4,
+    /// The switches that it lists, each with the latest connection to it.
+    switches: Vec<(SocketAddrV4, Option<Connection>)>,
     trial: &'a Trial,
     job: &'a Job,
-    controller: Option<Connection>,
     /// Ends that wait in its listener's queue, until it accepts them.
     backlog: Option<Vec<usize>>,
     packet: Vec<u8>,
@@ -47,14 +47,20 @@ impl<'a> Process<'a> {
         let host = trial.hosts.get(rank).copied().filter(|_| job_index == 0).unwrap_or(rank);
         let mut address = rank_address(job_index, host);
         address.set_port(address.port() + (rank - host) as u16);
-        let switch = switch_address(job.homes[rank]);
-        let meeting = Some(Meeting::Switch(switch.to_string()));
+        let more = (1..trial.servers.len()).filter(|_| trial.scenario.parents.is_empty());
+        let switches: Vec<_> = [job.homes[rank]]
+            .into_iter()
+            .chain(more)
+            .map(|it| (switch_address(it), None))
+            .collect();
+        let meeting = Some(Meeting::Switch(switches[0].0.to_string()));
         let mut settings =
             Settings::new(&format!("job {job_index}"), rank, job.homes.len(), meeting);
         (settings.pid, settings.algorithm, settings.direct) =
             (index as u32, job.algorithm, trial.direct);
         (settings.timeout, settings.heartbeat_timeout) = (trial.timeout, trial.heartbeat_timeout);
         (settings.window, settings.retains_results) = (trial.window, trial.retains_results);
+        settings.more_switches = switches[1..].iter().map(|it| it.0.to_string()).collect();
         if trial.older_ranks.contains(&rank) {
             settings.features = Features::default();
         }
@@ -68,10 +74,9 @@ impl<'a> Process<'a> {
             start,
             node,
             address,
-            switch,
+            switches,
             trial,
             job,
-            controller: None,
             backlog: Some(Vec::new()),
             packet: Vec::new(),
         }
@@ -94,16 +99,17 @@ impl<'a> Process<'a> {
                 Some(backlog) => backlog.push(end),
                 None => self.accept(end, network),
             },
-            Input::Connected(connection) if self.controller == Some(connection) => {
+            Input::Connected(connection) if self.switch_of(connection).is_some() => {
+                let switch = self.switch_of(connection).expect("just found");
                 let mut endpoints =
-                    Endpoints::new(self.switch, self.address.port(), self.address.port());
+                    Endpoints::new(switch, self.address.port(), self.address.port());
                 (endpoints.slots, endpoints.lanes, endpoints.max_lanes) =
                     (self.job.slots, self.job.lanes, self.job.lanes);
                 endpoints.host = Some(0);
                 self.session.handle_controller_open(now, connection, endpoints);
             }
             Input::Connected(connection) => self.session.handle_open(now, connection),
-            Input::Bytes(connection, bytes) if self.controller == Some(connection) => {
+            Input::Bytes(connection, bytes) if self.switch_of(connection).is_some() => {
                 self.session.handle_bytes(now, connection, &self.with_small_pool(bytes));
             }
             Input::Bytes(connection, bytes) => self.session.handle_bytes(now, connection, &bytes),
@@ -114,6 +120,15 @@ impl<'a> Process<'a> {
             self.run(network, report)?;
         }
         Ok(())
+    }
+
+    fn switch_of(&self, connection: Connection) -> Option<SocketAddrV4> {
+        self.switches.iter().find(|it| it.1 == Some(connection)).map(|it| it.0)
+    }
+
+    fn connect_to_switch(&mut self, connection: Connection, switch: usize, network: &mut Network) {
+        self.switches[switch].1 = Some(connection);
+        network.connect(self.node, connection, self.address, self.switches[switch].0);
     }
 
     fn accept(&mut self, end: usize, network: &mut Network) {
@@ -158,17 +173,19 @@ impl<'a> Process<'a> {
             }
         }
         if let Some(worker) = self.session.worker().filter(|_| !self.is_held_up) {
-            worker.handle_timeout(now);
-            while let Some(probe) = worker.poll_probe() {
-                network.send(self.address, self.switch, &probe);
-            }
             self.packet.resize(worker.packet_bytes(), 0);
-            while let Some(length) =
-                worker.poll_packet(now, &mut self.program.tensors, &mut self.packet)
-            {
-                network.send(self.address, self.switch, &self.packet[..length]);
+            for (switch, &(to, _)) in self.switches.iter().enumerate() {
+                worker.handle_timeout_to(switch, now);
+                while let Some(probe) = worker.poll_probe_to(switch) {
+                    network.send(self.address, to, &probe);
+                }
+                while let Some(length) =
+                    worker.poll_packet_to(switch, now, &mut self.program.tensors, &mut self.packet)
+                {
+                    network.send(self.address, to, &self.packet[..length]);
+                }
+                wake_at = wake_at.min(worker.poll_timeout_to(switch).unwrap_or(wake_at));
             }
-            wake_at = wake_at.min(worker.poll_timeout().unwrap_or(wake_at));
         }
         let next_call = Some(self.program.next_call.0).filter(|&at| at > now).unwrap_or(wake_at);
         network.wake(self.node, wake_at.min(next_call).min(self.session.poll_timeout()));
@@ -178,9 +195,9 @@ impl<'a> Process<'a> {
 
     fn act(&mut self, action: Action, network: &mut Network) {
         match action {
-            Action::ConnectController(connection) => {
-                self.controller = Some(connection);
-                network.connect(self.node, connection, self.address, self.switch);
+            Action::ConnectController(connection) => self.connect_to_switch(connection, 0, network),
+            Action::ConnectSwitch(connection, switch) => {
+                self.connect_to_switch(connection, switch, network)
             }
             Action::Connect(connection, to) => {
                 network.connect(self.node, connection, self.address, to)
@@ -207,7 +224,7 @@ impl<'a> Process<'a> {
                 all
             });
             let length = bytes.len();
-            if self.controller == Some(connection) {
+            if self.switches.iter().any(|it| it.1 == Some(connection)) {
                 network.send_segment(end, Duration::ZERO, Segment::Bytes(bytes));
                 return length;
             }

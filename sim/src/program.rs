@@ -76,6 +76,7 @@ impl<'a> Program<'a> {
             report.checked += 1;
             if self.ending.shrank_at.is_none() {
                 self.ending.finished = session.progress().finished;
+                self.ending.finished_at.push(now);
                 self.ending.paths.push(session.latest_path());
             }
             return Ok(true);

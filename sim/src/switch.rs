@@ -28,9 +28,13 @@ impl<const BITS: u32> Switch<BITS> {
         let (own, node) = (switch_address(index), Node::Switch(index));
         let mut controller = match index
             .checked_sub(1)
-            .map(|leaf| switch_address(scenario.parents[leaf]))
+            .and_then(|leaf| Some(switch_address(*scenario.parents.get(leaf)?)))
         {
-            None => Controller::new(&name, capacity, scenario.seed ^ network.now.as_nanos() as u64),
+            None => Controller::new(
+                &name,
+                capacity,
+                scenario.seed ^ network.now.as_nanos() as u64 ^ (index as u64) << 48,
+            ),
             Some(parent) => {
                 network.connect(node, UPLINK, own, parent);
                 Controller::leaf(&name, capacity, UPLINK, parent, own, network.now)
@@ -39,6 +43,9 @@ impl<const BITS: u32> Switch<BITS> {
         let is_plain = trial.plain_switches.contains(&index);
         if !is_plain {
             controller.announce_compact_packets();
+        }
+        if !trial.servers.is_empty() {
+            controller.announce_server();
         }
         network.owners.insert(own, node);
         network.wake(node, network.now);

@@ -32,6 +32,9 @@ pub struct Trial {
     pub hosts: Vec<usize>,
     /// Switches that take no compact packets, as a P4 switch.
     pub plain_switches: Vec<usize>,
+    /// If there are any, the switches are these hosts, and every host has one link to a shared fabric.
+    /// Unless they form a tree, all ranks list them all.
+    pub servers: Vec<Server>,
     /// Whether each rank, when it has failed or finished, shrinks and sums once more.
     pub shrinks: bool,
     /// Every rank's heartbeat timeout.
@@ -42,6 +45,16 @@ pub struct Trial {
     pub window: usize,
     /// Turn it off to break the hand-over of finished chunks.
     pub retains_results: bool,
+}
+
+/// How a reduction server's link differs from the others.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Server {
+    /// Its bits a second.
+    pub rate: Option<u64>,
+    /// Bytes that can wait for it in the fabric. More are dropped.
+    pub queue: Option<u64>,
 }
 
 /// A call that no switch carries.
@@ -127,6 +140,8 @@ pub struct Ending {
     pub shrunk: Option<Result<Vec<usize>, Failure>>,
     /// The paths of the collectives that it finished, where each was the last to finish at once.
     pub paths: Vec<Path>,
+    /// When it finished each of them.
+    pub finished_at: Vec<Duration>,
     /// Its warnings, and when it gave them.
     pub warnings: Vec<(Duration, String)>,
 }
@@ -162,6 +177,7 @@ impl Trial {
             older_ranks: Vec::new(),
             hosts: Vec::new(),
             plain_switches: Vec::new(),
+            servers: Vec::new(),
             shrinks: false,
             heartbeat_timeout: if is_dire { Duration::from_secs(300) } else { HEARTBEAT_TIMEOUT },
             timeout: Duration::from_secs(600),
@@ -174,6 +190,10 @@ impl Trial {
     /// and came in time.
     pub fn run(&self) -> Result<Outcome, Violation> {
         self.run_with_tag_width::<TAG_BITS>()
+    }
+
+    pub(crate) fn switches(&self) -> usize {
+        self.servers.len().max(1 + self.scenario.parents.len())
     }
 
     pub(crate) fn run_with_tag_width<const BITS: u32>(&self) -> Result<Outcome, Violation> {

@@ -153,6 +153,9 @@ impl Switch {
         if engine.takes_compact_packets() {
             controller.announce_compact_packets();
         }
+        if matches!(config.attachment, Attachment::Listen(_)) && engine.takes_compact_packets() {
+            controller.announce_server();
+        }
         controller.set_jobs_per_host(config.jobs_per_host);
         if let Some(key) = &config.admin_key {
             controller.set_admin_key(admin_key_digest(key));

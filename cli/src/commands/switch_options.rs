@@ -24,10 +24,14 @@ impl SwitchOptions {
     /// A connection to the switch, and what to call it in errors.
     pub fn connect(&self) -> Result<(TcpStream, String), Box<dyn Error>> {
         let variable = std::env::var_os(SWITCH_VARIABLE).filter(|text| !text.is_empty());
-        let address = match (self.switch, &self.rack, variable) {
-            (Some(address), ..) => address,
-            (None, None, Some(text)) => switch_address(&text.to_string_lossy())
-                .map_err(|why| format!("{SWITCH_VARIABLE} is {text:?}: {why}"))?,
+        let addresses = match (self.switch, &self.rack, variable) {
+            (Some(address), ..) => vec![address],
+            (None, None, Some(text)) => {
+                let listed = Address::parse_list(&text.to_string_lossy(), DEFAULT_PORT);
+                let listed = listed.map_or(vec![None], |it| it.into_iter().map(Some).collect());
+                let resolved: Result<_, _> = listed.into_iter().map(resolve).collect();
+                resolved.map_err(|why| format!("{SWITCH_VARIABLE} is {text:?}: {why}"))?
+            }
             (None, Some(id), _) => return of_rack(&RunningRack::find(Some(id))?),
             (None, None, None) => {
                 let rack = RunningRack::find(None);
@@ -36,11 +40,19 @@ impl SwitchOptions {
                 return of_rack(&rack.map_err(hint)?);
             }
         };
-        let stream = TcpStream::connect_timeout(&address.into(), HEARTBEAT_TIMEOUT);
-        let stream = stream.map_err(|error| {
-            format!("no switch answers at {address}: {error}; is `switchsum switch` running there?")
-        })?;
-        Ok((stream, address.to_string()))
+        // Each of a job's switches knows the job, so the first that answers will do.
+        let mut errors = Vec::new();
+        for address in addresses {
+            match TcpStream::connect_timeout(&address.into(), HEARTBEAT_TIMEOUT) {
+                Ok(stream) => return Ok((stream, address.to_string())),
+                Err(error) => errors.push(format!("{address}: {error}")),
+            }
+        }
+        Err(format!(
+            "no switch answers at {}; is `switchsum switch` running there?",
+            errors.join(", nor at ")
+        )
+        .into())
     }
 }
 

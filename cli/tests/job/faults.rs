@@ -291,23 +291,21 @@ fn ranks_listen_only_on_the_ports_given() {
 #[test]
 #[cfg(target_os = "linux")]
 fn kernel_drops_can_still_be_read_after_an_error() {
-    let switch = LocalSwitch::with_memory(256 << 20);
-    each_rank(&switch.config(2), |mut config| {
-        // No socket holds the results of such a pool, which come while rank 0's hook blocks.
-        (config.slots, config.lanes) = (Some(16384), Some(512));
-        let blocks_at = Arc::new(std::sync::Mutex::new(None));
-        let handler = blocks_at.clone();
-        config.interrupt = Some(Arc::new(move || {
-            let is_due = handler.lock().unwrap().take_if(|at| Instant::now() >= *at).is_some();
-            std::thread::sleep(Duration::from_secs(4 * u64::from(is_due)));
-            is_due
-        }));
-        let (mut group, mut data) = (Group::join(config).unwrap(), vec![1; 16384 * 512]);
-        match group.rank() {
-            0 => *blocks_at.lock().unwrap() = Some(Instant::now() + Duration::from_secs(1)),
-            _ => std::thread::sleep(Duration::from_secs(2)),
-        }
-        let outcome = group.all_reduce(&mut data, Op::Sum);
-        assert!(group.rank() == 1 || (outcome.is_err() && group.stats().kernel_drops > 0));
+    let switch = LocalSwitch::new();
+    let address: std::net::SocketAddrV4 = switch.address.parse().unwrap();
+    let mut group = Group::join(switch.config(1)).unwrap();
+    let table = std::fs::read_to_string("/proc/net/udp").unwrap();
+    let mut rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let row = rows.find(|row| row[2].ends_with(&format!(":{:04X}", address.port()))).unwrap();
+    let port = u16::from_str_radix(&row[1][9..], 16).unwrap();
+    group.all_reduce(&mut [1], Op::Avg).unwrap_err();
+    // In the switch's place, with more than the rank's socket holds.
+    drop(switch);
+    let mut socket = None;
+    crate::support::eventually("the switch's port is free", || {
+        socket = std::net::UdpSocket::bind(address).ok();
+        socket.is_some()
     });
+    (0..1000).for_each(|_| _ = socket.as_ref().unwrap().send_to(&[0; 60_000], ("127.0.0.1", port)));
+    assert!(group.stats().kernel_drops > 0);
 }

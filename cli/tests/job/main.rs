@@ -8,6 +8,7 @@ mod faults;
 mod hosts;
 mod racks;
 mod releases;
+mod servers;
 mod sharing;
 mod shrinking;
 #[allow(dead_code)]

@@ -148,6 +148,24 @@ fn every_mix_gives_the_released_bits_and_one_warning() {
 }
 
 #[test]
+fn a_released_switch_in_a_list_costs_a_warning() {
+    let Some([old, _]) = commands() else { return };
+    let (old, new) = (start_switch(old, None), Stage::switch());
+    for (first, second, words) in
+        [(&new, &old, "gets no share"), (&old, &new, "only its first switch")]
+    {
+        let list = format!("{},{}", first.address, second.address);
+        let start = |rank| {
+            Process::start(new.command(rank, 2, "sum 400000").env("SWITCHSUM_SWITCH", &list))
+        };
+        for mut rank in [0, 1].map(start) {
+            let said = rank.assert_succeeds();
+            assert!(said.contains(words) && said.contains("older release"), "{said}");
+        }
+    }
+}
+
+#[test]
 fn a_call_that_needs_more_is_refused_and_names_the_old_party() {
     let Some([old, _]) = commands() else { return };
     let stage = start_switch(old, None);

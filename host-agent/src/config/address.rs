@@ -27,6 +27,12 @@ impl Address {
         (!host.is_empty() && host.chars().all(is_name)).then(|| Self { host: host.into(), port })
     }
 
+    /// Reads one or more with commas between, and any spaces around those.
+    pub fn parse_list(text: &str, default_port: u16) -> Option<Vec<Self>> {
+        let items = text.trim_end().strip_suffix(',').unwrap_or(text).split(',');
+        items.map(|it| Self::parse(it.trim(), default_port)).collect()
+    }
+
     /// The host, as it was given.
     pub fn host(&self) -> &str {
         &self.host

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use switchsum_protocol::call::{Algorithm, Bits};
 use switchsum_protocol::limits::{
-    MAX_LANES, MAX_NAME_BYTES, MAX_RANKS, MAX_SLOTS, MIN_LANES, MIN_SLOTS,
+    MAX_LANES, MAX_LISTED_SWITCHES, MAX_NAME_BYTES, MAX_RANKS, MAX_SLOTS, MIN_LANES, MIN_SLOTS,
 };
 
 pub use self::address::Address;
@@ -48,7 +48,8 @@ pub struct Config {
     pub rank: usize,
     /// Ranks in the job (`WORLD_SIZE`, or that of `mpirun` or `srun`).
     pub world_size: usize,
-    /// The switch, as `HOST[:PORT]` (`SWITCHSUM_SWITCH`). With none, ranks use the ring.
+    /// The switch, as `HOST[:PORT]`, or several with commas between, which share the job's traffic
+    /// (`SWITCHSUM_SWITCH`). With none, ranks go direct.
     pub switch: Option<String>,
     /// The job's name (`SWITCHSUM_JOB`, or one derived from the launcher's variables).
     pub job: String,
@@ -218,18 +219,33 @@ impl Config {
         self.controller_address().map(drop)
     }
 
-    /// Where the controller is: at the switch, or else at the rendezvous.
+    /// Where the controller is: at the first switch, or else at the rendezvous.
     pub fn controller_address(&self) -> Result<Option<Address>> {
+        Ok(self.controller_addresses()?.into_iter().next())
+    }
+
+    /// Every switch, or else the rendezvous.
+    pub(crate) fn controller_addresses(&self) -> Result<Vec<Address>> {
         let (name, text, port) = match (&self.switch, &self.rendezvous) {
             (Some(text), _) => ("SWITCHSUM_SWITCH", text, switchsum_protocol::wire::DEFAULT_PORT),
             (None, Some(text)) => ("SWITCHSUM_RENDEZVOUS", text, RENDEZVOUS_PORT),
-            (None, None) => return Ok(None),
+            (None, None) => return Ok(Vec::new()),
         };
-        Address::parse(text, port).map(Some).ok_or_else(|| {
-            Error::settings(format!(
-                "{name} is {text:?}, and must be HOST or HOST:PORT, with a name or an IPv4 address"
-            ))
-        })
+        let invalid = |rule: &str| Error::settings(format!("{name} is {text:?}, and must {rule}"));
+        let is_list = self.switch.is_some();
+        let addresses = Address::parse_list(text, port)
+            .filter(|it| is_list || it.len() == 1)
+            .ok_or_else(|| {
+                let list = if is_list { ", or a list of such with commas between" } else { "" };
+                invalid(&format!("be HOST or HOST:PORT, with a name or an IPv4 address{list}"))
+            })?;
+        if addresses.len() > MAX_LISTED_SWITCHES {
+            return Err(invalid(&format!("list at most {MAX_LISTED_SWITCHES} switches")));
+        }
+        match (1..addresses.len()).find(|&it| addresses[..it].contains(&addresses[it])) {
+            Some(repeat) => Err(invalid(&format!("not list {} twice", addresses[repeat]))),
+            None => Ok(addresses),
+        }
     }
 
     /// What to bind sockets to, if `ifname` is set. It looks the controller's name up.

@@ -45,6 +45,9 @@ fn bad_settings_are_named() {
         ("SWITCHSUM_TIMEOUT=0", "more than 0"),
         ("SWITCHSUM_ALGORITHM=tree", "use one of auto, switch, ring, direct"),
         ("SWITCHSUM_SWITCH=host:99999", "HOST or HOST:PORT"),
+        ("SWITCHSUM_SWITCH=a,,b", "or a list of such"),
+        ("SWITCHSUM_SWITCH=a,b,a:7786", "not list a:7786 twice"),
+        ("SWITCHSUM_RENDEZVOUS=a,b", "HOST or HOST:PORT"),
         ("MASTER_ADDR=a MASTER_PORT=65535", "a port below 65535"),
         (&long_name, "from 1 to 128"),
     ] {

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::message::{Connection, Grant, Join, Reply, Request};
+use super::message::{Connection, Grant, Join, Progress, Reply, Request};
 use super::places::Places;
-use super::status::Report;
+use super::status::{Report, Share};
 use crate::Rank;
 use crate::limits::HEARTBEAT_TIMEOUT;
 
@@ -99,12 +99,23 @@ pub struct Introduction {
     /// A token that is the same for processes that can share memory, if this rank would.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<u64>,
+    /// Slots beyond [`Join::slots`] that a long path could use. They come only out of plenty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare_slots: usize,
 }
 
 impl From<Join> for Introduction {
     fn from(join: Join) -> Self {
-        let (features, direct, resume, host) = Default::default();
-        Self { join, features, heartbeat_timeout: HEARTBEAT_TIMEOUT, direct, resume, host }
+        let (features, direct, resume, host, spare_slots) = Default::default();
+        Self {
+            join,
+            features,
+            heartbeat_timeout: HEARTBEAT_TIMEOUT,
+            direct,
+            resume,
+            host,
+            spare_slots,
+        }
     }
 }
 
@@ -158,6 +169,9 @@ pub struct Admission {
     /// Whether each call takes its fastest path, as no rank has asked for one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_auto: bool,
+    /// Whether the switch is a host, which all ranks reach over its one link.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_server: bool,
     /// What the user should know of this grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
@@ -165,7 +179,7 @@ pub struct Admission {
 
 impl From<Grant> for Admission {
     fn from(grant: Grant) -> Self {
-        let (features, older, direct, instance, peers, places, is_auto, warning) =
+        let (features, older, direct, instance, peers, places, is_auto, is_server, warning) =
             Default::default();
         let heartbeat_timeout = HEARTBEAT_TIMEOUT;
         Self {
@@ -178,6 +192,7 @@ impl From<Grant> for Admission {
             peers,
             places,
             is_auto,
+            is_server,
             warning,
         }
     }
@@ -219,6 +234,15 @@ pub enum ToController {
         version: u8,
         /// Which job, and by what right.
         cancel: Cancel,
+    },
+    /// Rank 0's heartbeat, while several reducers share its job.
+    #[serde(rename = "progress")]
+    Shares {
+        /// What every heartbeat says.
+        #[serde(flatten)]
+        progress: Progress,
+        /// Who has summed how much of late.
+        shares: Vec<Share>,
     },
     /// A leaf passes on what one of its own connections said.
     Relayed {

@@ -8,6 +8,7 @@ use super::explain;
 use super::extended::{Admission, Features, FromController, Introduction, Resume};
 use super::links::Links;
 use super::message::{Grant, Join, Path, Progress, Reply, Route, Stop};
+use super::status::Share;
 use super::terms::Terms;
 use super::tree::{self, Plan, Switches};
 use crate::call::{Algorithm, Call};
@@ -32,13 +33,22 @@ pub struct Member {
     pub resume: Option<Resume>,
     /// The same for ranks that can share memory.
     pub token: Option<u64>,
+    pub spare_slots: usize,
     pub progress: Progress,
     pub heard: Duration,
 }
 
 impl Member {
     pub fn new(
-        Introduction { join, features, heartbeat_timeout, direct, resume, host: token }: Introduction,
+        Introduction {
+            join,
+            features,
+            heartbeat_timeout,
+            direct,
+            resume,
+            host: token,
+            spare_slots,
+        }: Introduction,
         path: Path,
         from: SocketAddrV4,
         host: Ipv4Addr,
@@ -55,6 +65,7 @@ impl Member {
             direct,
             resume,
             token,
+            spare_slots,
             progress,
             heard,
         }
@@ -95,6 +106,8 @@ pub struct Job {
     pub pool: Option<Pool>,
     /// A note on the last process that was refused for its key.
     pub refused_key: Option<String>,
+    /// As of rank 0's last heartbeat.
+    pub shares: Vec<Share>,
     last_call: Option<u64>,
     someone_vanished: bool,
     mismatch: Option<Mismatch>,
@@ -114,6 +127,7 @@ impl Job {
             terms: None,
             pool: None,
             refused_key: None,
+            shares: Vec::new(),
             last_call: None,
             someone_vanished: false,
             mismatch: None,
@@ -218,6 +232,7 @@ impl Job {
         let terms = self.terms.as_ref().expect("the ranks have agreed");
         let (slots, lanes) =
             plan.as_ref().map_or((RING_SLOTS, RING_LANES), |it| (it.slots, it.lanes));
+        let is_server = links.is_server && self.members.values().all(|it| it.path.len() == 1);
         // Each row travels ahead of the grants on the same connection, so no packet overtakes it.
         for (path, entry) in plan.iter().flat_map(|it| &it.entries) {
             links.deliver(path, Reply::Install(entry.clone()));
@@ -244,6 +259,7 @@ impl Job {
                 peers: self.members.values().filter(|_| terms.has_mesh()).map(address).collect(),
                 places: terms.places.clone(),
                 is_auto: terms.algorithm == Algorithm::Auto && terms.has_mesh(),
+                is_server,
                 warning: plan.as_ref().ok().and_then(|it| it.shortage.clone()),
             };
             links.deliver(&member.path, FromController::Grant(admission));

@@ -133,6 +133,7 @@ pub struct Links {
     pub actions: VecDeque<Action>,
     pub now: Duration,
     pub takes_compact_packets: bool,
+    pub is_server: bool,
 }
 
 impl Links {

@@ -34,6 +34,11 @@ impl Memory {
         quota.min(largest_gap / slot_bytes(lanes))
     }
 
+    /// The most that it could have and leave half of the memory free.
+    pub fn plenty(&self, lanes: usize) -> usize {
+        (self.bytes / 2).saturating_sub(self.used()) / slot_bytes(lanes)
+    }
+
     /// Gives `job` the first range that fits, and returns its start.
     pub fn take(&mut self, job: JobId, bytes: usize) -> Option<usize> {
         let (start, _) = self.gaps().find(|&(_, length)| length >= bytes)?;

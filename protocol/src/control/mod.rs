@@ -42,7 +42,7 @@ pub use self::message::{
 pub use self::places::{Place, Places};
 use self::root::Root;
 pub use self::status::{
-    Counters, JobReport, JobState, JobStatus, RankStatus, Report, Status, SwitchStatus,
+    Counters, JobReport, JobState, JobStatus, RankStatus, Report, Share, Status, SwitchStatus,
 };
 use crate::JobId;
 use crate::failure::{ErrorKind, Failure};
@@ -116,6 +116,11 @@ impl Controller {
     /// Says that this switch's data plane takes compact packets. A job uses them if all its switches do.
     pub fn announce_compact_packets(&mut self) {
         self.links.takes_compact_packets = true;
+    }
+
+    /// Says that this switch is a host with one link, so that jobs send it only what that carries.
+    pub fn announce_server(&mut self) {
+        self.links.is_server = true;
     }
 
     /// Lets a [`Cancel`] with this digest end any job. Only a root decides that.

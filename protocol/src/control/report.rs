@@ -63,6 +63,6 @@ impl Root {
             ranks: ranks.collect(),
             waiting_for: job.late_for(furthest_call.unwrap_or(0)),
         };
-        JobReport { status, path: path.map(String::from) }
+        JobReport { status, path: path.map(String::from), shares: job.shares.clone() }
     }
 }

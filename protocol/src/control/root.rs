@@ -78,6 +78,13 @@ impl Root {
         use ToController::Released;
         match (request, self.ranks.get(&path), self.switches.get_mut(&path)) {
             (Released(request), Some(&(id, rank)), _) => self.hear_rank(id, rank, request, links),
+            (ToController::Shares { progress, mut shares }, Some(&(id, rank)), _) => {
+                self.hear_rank(id, rank, Request::Progress(progress), links);
+                for name in shares.iter_mut().filter_map(|it| it.switch.as_mut()) {
+                    *name = printable(name).into();
+                }
+                self.jobs.entry(id).and_modify(|job| job.shares = shares);
+            }
             (Released(Request::Counters(counters)), _, Some(leaf)) => leaf.counters = counters,
             (Released(Request::Leave { failure: Some(failure), .. }), _, Some(_)) => {
                 self.lose(&path, &printable(&failure.message), links);

@@ -121,6 +121,19 @@ pub struct JobReport {
     /// `switch`, `ring` or `direct`, once all ranks have joined.
     #[serde(default)]
     pub path: Option<String>,
+    /// Who has summed how much of its latest long calls, if several share them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Share>,
+}
+
+/// One reducer's part in a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Share {
+    /// A switch as rank 0 lists it, or `None` for the ranks themselves.
+    pub switch: Option<String>,
+    /// From 0 to 1.
+    pub share: f64,
 }
 
 impl From<Report> for Status {

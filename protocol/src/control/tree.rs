@@ -144,6 +144,9 @@ pub fn plan(
     if let (Some(reason), false) = (&shortage, insists) {
         return Err(reason.clone());
     }
+    let spare = members.values().map(|it| it.spare_slots).fold(MAX_SLOTS, usize::min);
+    let plenty = on_tree().map(|it| offer(it).min(it.memory.plenty(lanes)));
+    let slots = slots.max(plenty.fold(MAX_SLOTS.min(asked + spare), usize::min));
     let mut entries = Vec::new();
     for (path, Node { senders, parent }) in nodes {
         let memory = &mut switches.get_mut(&path).expect("the tree's switches exist").memory;

@@ -51,6 +51,8 @@ pub enum Head {
     Detached { count: u64, cause: Option<Failure> },
     /// The sender takes no more results from the switch.
     Abandon(Abandon),
+    /// From rank 0: where the next chunks of spread calls go.
+    Deal(Deal),
     /// Packets that ranks merge or pass on themselves.
     Packets(Channel),
 
@@ -82,14 +84,46 @@ pub enum Head {
 pub struct Channel {
     /// A switch's pool, or else the ranks' own.
     pub pool: Option<u32>,
-    /// They go between a leader and another rank of its host, and not between leaders.
-    pub is_local: bool,
+    pub hop: Hop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hop {
+    /// Between a leader and another rank of its host.
+    Host,
+    /// Between leaders.
+    Leaders,
+    /// Between any ranks, once the pool's switches are given up.
+    AfterLoss,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deal {
+    pub pool: Epoch,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub openings: Vec<Opening>,
+    pub turns: Vec<Turn>,
+}
+
+/// A new stream of so many slots, in the pool of this epoch, or else served by the ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opening {
+    pub epoch: Option<Epoch>,
+    pub slots: usize,
+}
+
+/// The next so many chunks go to this data stream.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub stream: usize,
+    pub chunks: usize,
 }
 
 impl Channel {
     /// That between the leaders of a pool.
     pub fn of(pool: Option<Epoch>) -> Self {
-        Self { pool: pool.map(|it| it.0), is_local: false }
+        Self { pool: pool.map(|it| it.0), hop: Hop::Leaders }
     }
 }
 

@@ -14,7 +14,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use self::frame::{
-    Abandon, Begin, Channel, Garbled, Head, MAX_PAYLOAD_BYTES, Offer, encode, fill,
+    Abandon, Begin, Channel, Deal, Garbled, Head, Hop, MAX_PAYLOAD_BYTES, Offer, Opening, Turn,
+    encode, fill,
 };
 pub use self::peer::Fault;
 use self::peer::{Link, Peer};

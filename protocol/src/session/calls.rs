@@ -3,39 +3,56 @@
 //! All ranks must choose alike, so the path changes only at a call that all have agreed on:
 //!
 //! - **Off the switch.** Each rank tells the others the last call that it gave to the pool. The
-//!   calls up to the latest of those are finished by a [`Relay`], and the rest go direct.
+//!   calls up to the latest of those are finished by a [`StandIn`], and the rest go direct.
 //! - **Back on it.** A rank that has been granted a pool offers it in a direct call, and starts no
 //!   other until that one ends. If all ranks offered it there, the next call uses it.
 //!
 //! Under `auto`, a job on the switch sends a call over the mesh where its [`Topology`] says so.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use super::lease::{Lease, Served};
+use super::lease::{Grants, Lease, Served};
 use super::ring::Ring;
 use super::route::{Carrier, Topology};
+use crate::Rank;
 use crate::call::Path;
 use crate::control::{Admission, Places, Progress};
 use crate::failure::Failure;
-use crate::mesh::{Abandon, Head, Mesh};
+use crate::mesh::{Abandon, Channel, Deal, Head, Mesh};
 use crate::work::{Joint, Signature};
-use crate::worker::{Direct, DirectError, Frames, Relay, Schedule, SwitchWorker, Tensors, Traffic};
-use crate::{Rank, Sender};
+use crate::worker::{
+    Direct, DirectError, Frames, Schedule, StandIn, SwitchWorker, Tensors, Traffic,
+};
 
 /// What carries the chunks of the calls that do not go direct.
 pub enum Pool {
     None,
     Ring(Ring),
     Switch(Lease),
-    /// The switch is given up. Once every rank has said so, a relay finishes the calls up to the
+    /// The switch is given up. Once every rank has said so, the ranks finish the calls up to the
     /// last that any gave to the switch.
-    Abandoned(Lease, Option<(Box<Relay>, u64)>),
+    Abandoned(Lease, Option<(Box<StandIn>, u64)>),
 }
 
 /// A change of path, for the user to hear of.
 pub enum Change {
     LeftSwitch,
     JoinedSwitch,
+}
+
+struct Choice {
+    carrier: Carrier,
+    /// The pool's reducers share the call.
+    is_spread: bool,
+    /// All ranks are known to choose alike.
+    is_ready: bool,
+}
+
+impl Choice {
+    fn of(carrier: Carrier) -> Self {
+        Self { carrier, is_spread: false, is_ready: true }
+    }
 }
 
 pub struct Calls {
@@ -55,9 +72,11 @@ pub struct Calls {
     is_auto: bool,
     direct: Direct,
     served: Served,
+    grants: Grants,
     /// A pool that is not in use yet, and the call that offers it.
-    offer: Option<(Lease, Option<u64>)>,
-    next_offer: Option<Lease>,
+    offer: Option<(Lease, u64)>,
+    /// Rank 0's words on a pool that this rank may have yet to reach.
+    deals: Vec<Deal>,
     /// By rank: what it said when it gave up the switch.
     abandons: Vec<Option<Abandon>>,
     frames: Frames,
@@ -82,7 +101,8 @@ impl Calls {
             served: Served::new(rank, world, window),
             direct: Direct::new(rank, world, window),
             offer: None,
-            next_offer: None,
+            grants: Grants::default(),
+            deals: Vec::new(),
             abandons: vec![None; world],
             frames: Frames::default(),
             past_traffic: Traffic::default(),
@@ -90,15 +110,20 @@ impl Calls {
     }
 
     /// Takes what the controller says of the whole job, before any call.
-    pub fn locate(&mut self, places: Places, is_auto: bool) {
+    pub fn locate(&mut self, places: Places, is_auto: bool, switches: usize) {
+        self.grants.switches = switches;
         (self.topology, self.is_auto) = (Topology::new(places, self.abandons.len()), is_auto);
     }
 
     /// Those of the group of `members`, in which this rank is `rank`.
     pub fn shrink(&self, members: &[Rank], rank: usize, window: usize) -> Self {
         let mut calls = Self::new(rank, members.len(), window);
-        calls.locate(self.topology.places.keep(members), self.is_auto);
+        calls.locate(self.topology.places.keep(members), self.is_auto, self.grants.switches);
         calls
+    }
+
+    pub fn places(&self) -> &Places {
+        &self.topology.places
     }
 
     pub fn hosts(&self) -> usize {
@@ -172,7 +197,9 @@ impl Calls {
     /// Whether the oldest call waits on a rank that the mesh has lost.
     pub fn needs_lost_rank(&self, mesh: &Mesh) -> bool {
         let is_needed = |rank| match &self.pool {
-            Pool::Switch(lease) if !self.needs_mesh() => lease.worker.host.needs(rank),
+            Pool::Switch(lease) if !self.needs_mesh() => {
+                lease.worker.host.needs(rank) || lease.worker.schedule.is_spread()
+            }
             _ if self.under_way == 0 || self.carrier == Carrier::Pool => self.needs_mesh(),
             _ => self.direct.needs(rank),
         };
@@ -221,35 +248,42 @@ impl Calls {
             }
     }
 
-    /// Takes a pool: for the next call if it `is_first`, else once all ranks have it.
+    /// Takes a pool on one of the job's switches: for the next call if it `is_first`, else once all
+    /// ranks have it.
     pub fn lease(
         &mut self,
-        admission: &Admission,
-        sender: Sender,
+        switch: usize,
+        admission: Admission,
         retains_results: bool,
         is_first: bool,
     ) {
-        let mut lease = Lease::new(admission, sender, self.rank, self.abandons.len());
-        if retains_results {
-            lease.worker.schedule.retain_results();
-        }
-        match &self.offer {
-            _ if is_first => self.pool = Pool::Switch(lease),
-            // The others may yet take up the older offer, so this one waits behind it.
-            Some((_, Some(_))) => self.next_offer = Some(lease),
-            _ => self.offer = Some((lease, None)),
+        self.leases().for_each(|lease| lease.extend(switch, &admission));
+        self.grants.retains_results = retains_results;
+        self.grants.held.insert(switch, admission);
+        if is_first && let Some(lease) = self.grants.lease(self.rank, &self.topology) {
+            self.pool = Pool::Switch(lease);
         }
     }
 
-    /// The controller is lost, and with it every pool that it granted.
+    /// The one in use, or on offer.
+    fn leases(&mut self) -> impl Iterator<Item = &mut Lease> {
+        let in_use = if let Pool::Switch(lease) = &mut self.pool { Some(lease) } else { None };
+        in_use.into_iter().chain(self.offer.as_mut().map(|it| &mut it.0))
+    }
+
+    /// A controller is lost, and with it every pool.
     pub fn lose_leases(&mut self) {
-        self.next_offer = None;
-        self.offer.take_if(|(_, call)| call.is_none());
-        if let Some((lease, _)) = &mut self.offer {
-            lease.is_lost = true;
-        }
-        if let Pool::Switch(lease) = &mut self.pool {
-            lease.is_lost = true;
+        self.grants.held.clear();
+        self.leases().for_each(|lease| lease.is_lost = true);
+    }
+
+    /// Follows rank 0's deals of the pool in use.
+    fn follow_deals(&mut self) {
+        if let Pool::Switch(lease) | Pool::Abandoned(lease, None) = &mut self.pool {
+            let epoch = lease.epoch;
+            self.deals
+                .extract_if(.., |it| it.pool == epoch)
+                .for_each(|it| lease.worker.follow(&it));
         }
     }
 
@@ -265,16 +299,18 @@ impl Calls {
             self.abandons[self.rank] = Some(abandon);
             self.pool = Pool::Abandoned(lease, None);
         }
+        self.follow_deals();
         if let Pool::Abandoned(lease, relay @ None) = &mut self.pool {
             let states =
                 self.abandons.iter().map(|it| it.as_ref().filter(|it| it.epoch == lease.epoch));
             if let Some(states) = states.collect::<Option<Vec<_>>>() {
                 let last_call = states.iter().map(|it| it.last_call).max().unwrap_or(0);
                 *relay = Some((
-                    Relay::after_loss(&lease.worker.schedule, &states, mesh).into(),
+                    StandIn::after_loss(&mut lease.worker.schedule, &states, mesh).into(),
                     last_call,
                 ));
                 self.frames.take(lease.worker.host.channel());
+                self.frames.take(Channel::of(Some(lease.epoch)));
                 self.changes.push(Change::LeftSwitch);
                 self.retire_relay();
             }
@@ -295,26 +331,36 @@ impl Calls {
     pub fn receive(&mut self, from: usize, head: Head, payload: Vec<u8>) {
         match head {
             Head::Abandon(abandon) => self.abandons[from] = Some(abandon),
+            Head::Deal(deal) if from == 0 => self.deals.push(deal),
             Head::Packets(channel) => self.frames.push(channel, from, payload),
             _ => self.direct.receive(from, &head, payload),
         }
     }
 
-    /// The carrier of call `number`, and whether it can take the call yet. The choice between the
-    /// mesh's two must not depend on the pool, which ranks lose at different times.
-    fn choose(&self, joint: &Joint, number: u64, mesh: &mut Mesh) -> (Carrier, bool) {
-        let is_agreed = if self.is_auto { mesh.is_agreed_for(number) } else { Some(false) };
-        let Joint::Call(call) = joint else { return (Carrier::Direct, true) };
+    /// The way of call `number`. The choice between the mesh's two carriers
+    /// must not depend on the pool, which ranks lose at different times.
+    fn choose(&self, joint: &Joint, number: u64, mesh: &mut Mesh) -> Choice {
+        let may_use_mesh = self.is_auto || self.grants.switches > 1;
+        let is_agreed = if may_use_mesh { mesh.is_agreed_for(number) } else { Some(false) };
+        let Joint::Call(call) = joint else { return Choice::of(Carrier::Direct) };
         let (carrier, load) = self.topology.without_switch(call, self.served.shape());
-        match &self.pool {
-            Pool::None => (carrier, true),
-            Pool::Switch(lease) | Pool::Abandoned(lease, _)
-                if is_agreed != Some(false)
-                    && self.topology.beats_switch(call, load, lease.worker.schedule.shape()) =>
-            {
-                (carrier, is_agreed.is_some())
-            }
-            _ => (Carrier::Pool, true),
+        let lease = match &self.pool {
+            Pool::None => return Choice::of(carrier),
+            Pool::Switch(lease) | Pool::Abandoned(lease, _) if is_agreed != Some(false) => lease,
+            _ => return Choice::of(Carrier::Pool),
+        };
+        let (shape, is_spread) = (lease.worker.schedule.shape(), lease.spreads(call));
+        let leaves_pool = match lease.is_on_servers {
+            true => self.topology.beats_servers(call, load, shape, is_spread),
+            false => self.topology.beats_switch(call, load, shape),
+        };
+        match self.is_auto && leaves_pool {
+            true => Choice { carrier, is_spread: false, is_ready: is_agreed.is_some() },
+            false => Choice {
+                carrier: Carrier::Pool,
+                is_spread,
+                is_ready: is_agreed.is_some() || !is_spread,
+            },
         }
     }
 
@@ -326,7 +372,7 @@ impl Calls {
             {
                 return;
             }
-            let ((carrier, is_ready), is_first) =
+            let (Choice { carrier, is_spread, is_ready }, is_first) =
                 (self.choose(joint, number, mesh), self.under_way == 0);
             if is_first {
                 self.carrier = carrier;
@@ -336,15 +382,14 @@ impl Calls {
             }
             let call = joint.signature().call();
             if carrier != Carrier::Pool {
-                let is_offering = matches!(self.offer, Some((_, Some(_))));
-                if is_offering || self.direct.is_full() || !mesh.is_linked() {
+                if self.offer.is_some() || self.direct.is_full() || !mesh.is_linked() {
                     return;
                 }
-                let offer = self.offer.as_mut().filter(|_| matches!(self.pool, Pool::None));
-                let offer = offer.map(|(lease, call)| {
-                    *call = Some(number);
-                    lease.epoch
-                });
+                if matches!(self.pool, Pool::None) {
+                    self.offer =
+                        self.grants.lease(self.rank, &self.topology).map(|it| (it, number));
+                }
+                let offer = self.offer.as_ref().map(|it| it.0.epoch);
                 self.direct.start(number, joint, carrier == Carrier::Served, offer, mesh);
             }
             let schedule = match carrier {
@@ -356,20 +401,25 @@ impl Calls {
                 if is_first {
                     schedule.skip_to(number - 1);
                 }
-                schedule.start(call);
+                schedule.start_spread(call, is_spread);
             }
             self.under_way += 1;
         }
     }
 
     /// Moves the calls along as far as they can go.
-    pub fn advance(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), Failure> {
+    pub fn advance(
+        &mut self,
+        now: Duration,
+        mesh: &mut Mesh,
+        tensors: &mut dyn Tensors,
+    ) -> Result<(), Failure> {
         loop {
             let before = self.finished;
             self.dispatch(mesh);
             match self.carrier {
                 _ if self.under_way == 0 => {}
-                Carrier::Pool => self.advance_pool(mesh, tensors)?,
+                Carrier::Pool => self.advance_pool(now, mesh, tensors)?,
                 Carrier::Direct => self.advance_direct(mesh, tensors)?,
                 Carrier::Served => {
                     self.direct.release(self.served.advance(&mut self.frames, mesh, tensors));
@@ -401,26 +451,28 @@ impl Calls {
         }
         while let Some(agreed) = self.direct.pop_finished() {
             self.finish();
-            let Some((lease, _)) = self.offer.take_if(|it| it.1 == Some(self.finished)) else {
-                continue;
-            };
-            self.offer = self.next_offer.take().map(|lease| (lease, None));
-            if agreed.is_some() {
+            if let Some((lease, _)) = self.offer.take_if(|it| it.1 == self.finished)
+                && agreed.is_some()
+            {
                 self.pool = Pool::Switch(lease);
                 self.changes.push(Change::JoinedSwitch);
-            } else if !lease.is_lost {
-                self.offer = Some((lease, None));
             }
         }
         Ok(())
     }
 
-    fn advance_pool(&mut self, mesh: &mut Mesh, tensors: &mut dyn Tensors) -> Result<(), Failure> {
+    fn advance_pool(
+        &mut self,
+        now: Duration,
+        mesh: &mut Mesh,
+        tensors: &mut dyn Tensors,
+    ) -> Result<(), Failure> {
+        self.follow_deals();
         let finished = match &mut self.pool {
             Pool::None | Pool::Abandoned(_, None) => self.finished,
-            Pool::Switch(Lease { worker, .. }) => {
-                worker.exchange(&mut self.frames, mesh, tensors);
-                if worker.host.is_written() {
+            Pool::Switch(Lease { worker, granted, .. }) => {
+                worker.exchange(now, granted, &mut self.frames, mesh, tensors);
+                if worker.is_written() {
                     worker.schedule.progress().finished
                 } else {
                     self.finished
@@ -451,7 +503,7 @@ impl Calls {
     pub fn abort(&mut self) {
         self.unfinished.clear();
         self.under_way = 0;
-        (self.offer, self.next_offer) = (None, None);
+        self.offer = None;
         if self.path() != Path::Ring {
             self.drop_pool();
         }

@@ -39,8 +39,8 @@ impl Session {
     /// Bytes have come.
     pub fn handle_bytes(&mut self, now: Duration, connection: Connection, mut bytes: &[u8]) {
         self.set_time(now);
-        if self.uplink.owns(connection) {
-            return self.hear_controller(connection, bytes);
+        if let Some(switch) = self.switch_of(connection) {
+            return self.hear_controller(switch, connection, bytes);
         }
         self.identify(connection, &mut bytes);
         // Looked up for each frame, since one may renumber the ranks.
@@ -57,11 +57,11 @@ impl Session {
     /// A connection has ended, or could not be made, for `reason`. The driver has closed it.
     pub fn handle_close(&mut self, now: Duration, connection: Connection, reason: &str) {
         self.set_time(now);
-        if self.uplink.owns(connection) {
-            self.uplink.forget();
-            return match self.uplink.stage {
-                Stage::Connecting => self.retry_controller(reason),
-                _ => self.lose_controller_to(words::DIED),
+        if let Some(switch) = self.switch_of(connection) {
+            self.uplinks[switch].forget();
+            return match self.uplinks[switch].stage {
+                Stage::Connecting => self.retry_controller(switch, reason),
+                _ => self.lose_controller_to(switch, words::DIED),
             };
         }
         self.strangers.retain(|it| it.0 != connection);
@@ -78,7 +78,7 @@ impl Session {
         &mut self,
         mut write: impl FnMut(Connection, &[IoSlice<'_>]) -> usize,
     ) -> usize {
-        self.uplink.transmit(&mut write)
+        self.uplinks.iter_mut().map(|it| it.transmit(&mut write)).sum::<usize>()
             + self.mesh.transmit(&mut write)
             + self.calls.ring().map_or(0, |ring| ring.transmit(&mut write))
     }
@@ -109,14 +109,23 @@ impl Session {
         }
     }
 
-    fn hear_controller(&mut self, connection: Connection, bytes: &[u8]) {
-        self.uplink.push(bytes, self.now);
-        while self.uplink.owns(connection) {
-            let is_leaving = self.uplink.stage == Stage::Leaving;
-            match self.uplink.next() {
+    fn hear_controller(&mut self, switch: usize, connection: Connection, bytes: &[u8]) {
+        self.uplinks[switch].push(bytes, self.now);
+        while let uplink = &mut self.uplinks[switch]
+            && uplink.owns(connection)
+        {
+            let (is_leaving, reply) = (uplink.stage == Stage::Leaving, uplink.next());
+            uplink.is_member |= matches!(
+                reply,
+                Ok(Some(FromController::Waiting { .. } | FromController::Grant(_)))
+            );
+            match reply {
                 Ok(None) => return,
-                Ok(Some(FromController::Released(Reply::Bye))) => self.lose_controller(None),
+                Ok(Some(FromController::Released(Reply::Bye))) => {
+                    self.lose_controller(switch, None)
+                }
                 Ok(Some(_)) if is_leaving => {}
+                Ok(Some(reply)) if switch > 0 => self.hear_switch(switch, reply),
                 Ok(Some(FromController::Grant(admission))) => self.admit(admission),
                 Ok(Some(FromController::Waiting { number, late, notes })) => {
                     self.hear_who_is_late(number, late, notes)
@@ -125,12 +134,11 @@ impl Session {
                     self.hear_controller_stop(stop)
                 }
                 Ok(Some(FromController::Released(Reply::Refused(failure)))) => {
-                    self.hear_refusal(failure)
+                    self.hear_refusal(0, failure)
                 }
                 Ok(Some(_)) => {}
-                Err(error) => {
-                    self.lose_controller_to(&format!("does not speak this protocol: {error}"))
-                }
+                Err(error) => self
+                    .lose_controller_to(switch, &format!("does not speak this protocol: {error}")),
             }
         }
     }

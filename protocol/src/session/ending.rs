@@ -51,7 +51,9 @@ impl Session {
         if let Some(loss) = self.mesh.unmade().filter(|it| self.now >= it.at + MESH_WAIT) {
             self.warn_of_no_failover(&loss);
         }
-        self.uplink.leave(self.calls.finished, None, &mut self.actions);
+        for uplink in &mut self.uplinks {
+            uplink.leave(self.calls.finished, None, &mut self.actions);
+        }
         self.withdraw();
         // A rank that has failed is of no use to the others.
         if !matches!(self.phase, Phase::Running) {
@@ -70,7 +72,9 @@ impl Session {
             false => breakage.failure.clone(),
         };
         let finished = self.calls.finished;
-        self.uplink.leave(finished, Some(failure.clone()), &mut self.actions);
+        for uplink in &mut self.uplinks {
+            uplink.leave(finished, Some(failure.clone()), &mut self.actions);
+        }
         for peer in &mut self.mesh.peers {
             peer.outbox.drop_data();
             peer.owes_answer = true;
@@ -104,7 +108,7 @@ impl Session {
     }
 
     pub(super) fn check_ending(&mut self, timer: &mut Timer) {
-        let is_uplink_done = self.uplink.stage == Stage::Off;
+        let is_uplink_done = self.uplinks.iter().all(|it| it.stage == Stage::Off);
         let mut open = self.mesh.peers.iter().filter(|it| it.is_open());
         match &mut self.phase {
             Phase::Broken(telling @ Some(_), _) => {
@@ -132,7 +136,7 @@ impl Session {
     }
 
     fn close_ring_and_uplink(&mut self) {
-        self.uplink.close(Stage::Off, &mut self.actions);
+        self.uplinks.iter_mut().for_each(|it| it.close(Stage::Off, &mut self.actions));
         if let Some(ring) = self.calls.ring() {
             ring.close(&mut self.actions);
         }

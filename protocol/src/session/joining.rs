@@ -23,10 +23,10 @@ use crate::worker::{Dialect, RING_LANES, RING_SLOTS};
 use crate::{Epoch, JobId, Rank, Round};
 
 /// A switch that is started together with its ranks gets this long to open its port.
-const SWITCH_START: Duration = Duration::from_secs(2);
+pub const SWITCH_START: Duration = Duration::from_secs(2);
 /// How long a job that could start waits for its next connection between ranks.
 pub const MESH_WAIT: Duration = Duration::from_millis(500);
-const CONNECT_PAUSE: Duration = Duration::from_millis(50);
+pub const CONNECT_PAUSE: Duration = Duration::from_millis(50);
 const NO_SWITCH: &str = "SWITCHSUM_SWITCH is not set";
 
 pub struct Joining {
@@ -65,7 +65,7 @@ impl Session {
         admission.features = Some(self.settings.features.clone());
         (admission.direct, admission.peers) = (self.settings.direct, vec![nowhere]);
         self.admit(admission);
-        self.uplink.stage = Stage::Off;
+        self.uplinks[0].stage = Stage::Off;
     }
 
     /// Whether this rank has yet to be admitted for the first time.
@@ -73,7 +73,7 @@ impl Session {
         self.terms.slots == 0
     }
 
-    /// The connection of an [`Action::ConnectController`] is made.
+    /// The connection of an [`Action::ConnectController`] or an [`Action::ConnectSwitch`] is made.
     pub fn handle_controller_open(
         &mut self,
         now: Duration,
@@ -81,9 +81,7 @@ impl Session {
         endpoints: Endpoints,
     ) {
         self.set_time(now);
-        if !self.uplink.owns(connection) {
-            return;
-        }
+        let Some(switch) = self.switch_of(connection) else { return };
         let (settings, Endpoints { udp_port, tcp_port, slots, lanes, max_lanes, .. }) =
             (&self.settings, endpoints);
         let mut introduction = Introduction::from(Join {
@@ -100,21 +98,29 @@ impl Session {
             udp_port,
             ring_port: tcp_port,
         });
-        let half_of =
-            if let Phase::Joining(joining) = &self.phase { joining.half_of } else { None };
+        let half_of = match &self.phase {
+            Phase::Joining(joining) if switch == 0 => joining.half_of,
+            _ => None,
+        };
+        introduction.spare_slots = endpoints.spare_slots;
         introduction.features = settings.features.clone();
         introduction.heartbeat_timeout = settings.heartbeat_timeout;
         (introduction.direct, introduction.host) = (settings.direct, endpoints.host);
         introduction.resume = (!self.is_new()).then(|| Resume::new(self.terms.instance, half_of));
-        self.endpoints = Some(endpoints);
-        self.uplink.join(introduction, self.now);
+        if switch == 0 {
+            self.endpoints = Some(endpoints);
+        }
+        self.uplinks[switch].join(introduction, self.now);
     }
 
     /// The controller did not answer, for `reason`.
-    pub(super) fn retry_controller(&mut self, reason: &str) {
+    pub(super) fn retry_controller(&mut self, switch: usize, reason: &str) {
+        if switch > 0 {
+            return self.retry_switch(switch, reason);
+        }
         let pause = if self.is_new() { CONNECT_PAUSE } else { REJOIN_PAUSE };
         let (Phase::Joining(joining), Some(meeting)) = (&self.phase, &self.settings.meeting) else {
-            return self.uplink.close(Stage::Resting(self.now + pause), &mut self.actions);
+            return self.uplinks[0].close(Stage::Resting(self.now + pause), &mut self.actions);
         };
         let waited = self.now - joining.since;
         let patience = match self.is_new() {
@@ -125,7 +131,7 @@ impl Session {
         let failure = (waited + pause >= patience).then(|| meeting.unreachable(reason));
         // Soon at first, as a rendezvous opens at about the time that the others come.
         let pause = pause.min(waited + Duration::from_millis(1));
-        self.uplink.close(Stage::Resting(self.now + pause), &mut self.actions);
+        self.uplinks[0].close(Stage::Resting(self.now + pause), &mut self.actions);
         failure.into_iter().for_each(|failure| self.break_with(Breakage::local(failure)));
     }
 
@@ -137,11 +143,25 @@ impl Session {
             && joining.late.take().is_none_or(|it| it.contains(&Rank(0)));
         match cause {
             Some(failure) if !is_stale => {
-                self.uplink.close(Stage::Off, &mut self.actions);
+                self.uplinks[0].close(Stage::Off, &mut self.actions);
                 self.break_with(Breakage::remote(failure));
             }
-            _ => self.retry_controller("another program has that port"),
+            _ => self.retry_controller(0, "another program has that port"),
         }
+    }
+
+    pub(super) fn is_valid(&self, Admission { grant, places, .. }: &Admission) -> bool {
+        (MIN_SLOTS..=MAX_SLOTS).contains(&grant.slots)
+            && (MIN_LANES..=MAX_LANES.max(RING_LANES)).contains(&grant.lanes)
+            && places.fit(self.settings.world_size)
+    }
+
+    /// Takes a pool on one of the job's switches.
+    pub(super) fn lease(&mut self, switch: usize, admission: Admission, is_first: bool) {
+        let retains = self.settings.retains_results
+            && self.mesh.exists()
+            && self.settings.algorithm != Algorithm::Switch;
+        self.calls.lease(switch, admission, retains, is_first);
     }
 
     pub(super) fn admit(&mut self, admission: Admission) {
@@ -151,14 +171,8 @@ impl Session {
                 ErrorKind::Settings,
                 "SWITCHSUM_RENDEZVOUS is a switch's address; set SWITCHSUM_SWITCH to it instead",
             )),
-            _ if !(MIN_SLOTS..=MAX_SLOTS).contains(slots)
-                || !(MIN_LANES..=MAX_LANES.max(RING_LANES)).contains(lanes)
-                || !admission.places.fit(self.settings.world_size) =>
-            {
-                Some(Failure::new(
-                    ErrorKind::Refused,
-                    "the controller granted a pool that is not valid",
-                ))
+            _ if !self.is_valid(&admission) => {
+                Some(Failure::new(ErrorKind::Refused, words::INVALID_GRANT))
             }
             _ => None,
         };
@@ -168,9 +182,9 @@ impl Session {
         let is_new = self.is_new();
         if !is_new && admission.instance != self.terms.instance {
             // An older switch has taken the place of the one that was lost, and knows no failover.
-            return self.uplink.close(Stage::Off, &mut self.actions);
+            return self.uplinks[0].close(Stage::Off, &mut self.actions);
         }
-        self.uplink.stage = Stage::Admitted;
+        self.uplinks[0].stage = Stage::Admitted;
         self.liveness.end_outage();
         if is_new {
             self.agree(&admission);
@@ -179,15 +193,12 @@ impl Session {
             self.actions.warn(printable(warning).into());
         }
         match admission.grant.route {
-            Route::Switch { ref name, sender } => {
+            Route::Switch { ref name, .. } => {
                 let address = self.endpoints.map(|it| it.controller.to_string());
                 self.terms.switch_name =
                     Some(name.clone()).filter(|it| Some(it) != address.as_ref());
                 (self.terms.slots, self.terms.lanes) = (*slots, *lanes);
-                let retains = self.settings.retains_results
-                    && self.mesh.exists()
-                    && self.settings.algorithm != Algorithm::Switch;
-                self.calls.lease(&admission, sender, retains, is_new);
+                self.lease(0, admission, is_new);
             }
             Route::Ring { next, ref fallback } if is_new => {
                 self.start_off_switch(&admission, next, fallback.clone())
@@ -227,12 +238,14 @@ impl Session {
             self.mesh = Mesh::connect(own, peers.into_iter(), epoch, self.now);
             // Even a job that stays on the switch needs this one, so no firewall may hold it up.
             self.mesh.hurry([admission.places.leader(own.0)].into_iter(), &mut self.actions);
-            self.calls.locate(admission.places.clone(), admission.is_auto);
+            let switches = 1 + self.settings.more_switches.len();
+            self.calls.locate(admission.places.clone(), admission.is_auto, switches);
         }
         self.settings.heartbeat_timeout = admission.heartbeat_timeout;
         self.terms = Terms { slots, lanes, features, older, instance, ..Terms::default() };
         self.is_accepting = true;
         self.actions.push(Action::StartAccepting);
+        self.join_more_switches();
     }
 
     /// A rank that reached the controller over loopback is on the controller's host.
@@ -318,6 +331,9 @@ impl Session {
     }
 
     fn check_links(&mut self, timer: &mut Timer, since: Duration) -> Result<(), Breakage> {
+        if self.awaits_switches(timer)? {
+            return Ok(());
+        }
         let patience = self.settings.heartbeat_timeout + DEAD_PATH_MARGIN;
         // After a refusal, the controller may yet say that the other rank left, and why.
         let unmade = self.calls.ring().and_then(|it| it.unmade());

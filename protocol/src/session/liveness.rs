@@ -6,11 +6,11 @@
 
 use std::time::Duration;
 
-use super::uplink::Stage;
+use super::uplink::{Stage, Uplink};
 use super::{Breakage, Phase, Session, words};
 use crate::Rank;
 use crate::call::{Algorithm, Path};
-use crate::control::{Progress, Stop};
+use crate::control::{Progress, Request, Share, Stop, ToController};
 use crate::failure::{ErrorKind, Failure};
 use crate::mesh::{Fault, Head, Loss};
 use crate::timer::Timer;
@@ -67,8 +67,6 @@ pub struct Liveness {
     late: Option<(u64, Vec<Rank>)>,
     /// The calls begun that the other ranks were last told of, and when.
     announced: (u64, Duration),
-    /// Packets from the switch so far, and when the last came.
-    packets: (u64, Duration),
     has_warned: bool,
 }
 
@@ -83,7 +81,6 @@ impl Liveness {
             report: None,
             late: None,
             announced: (0, Duration::ZERO),
-            packets: (0, Duration::ZERO),
             has_warned: false,
         }
     }
@@ -122,8 +119,10 @@ impl Session {
             is_fault,
         });
         // With a rank gone, the job can never be granted again.
-        if !matches!(self.uplink.stage, Stage::Admitted | Stage::Leaving) {
-            self.uplink.close(Stage::Off, &mut self.actions);
+        for uplink in &mut self.uplinks {
+            if !matches!(uplink.stage, Stage::Admitted | Stage::Leaving) {
+                uplink.close(Stage::Off, &mut self.actions);
+            }
         }
         self.liveness.stops.last_mut().expect("just added")
     }
@@ -140,7 +139,9 @@ impl Session {
         // If the switch is the ranks' only way to each other, they can be heard again from now on.
         if let Some(outage) = self.liveness.outage.as_mut().filter(|it| !it.is_answered) {
             outage.is_answered = true;
-            self.mesh.forgive_silence(self.now);
+            if self.uplinks.len() == 1 {
+                self.mesh.forgive_silence(self.now);
+            }
         }
         match &mut self.phase {
             Phase::Joining(joining) => joining.hear(late, notes),
@@ -165,38 +166,47 @@ impl Session {
         let outage = self.liveness.outage.as_ref().filter(|it| it.cause.is_some());
         self.liveness.report.is_some()
             || outage.is_some_and(|it| self.now < it.at + 2 * timeout)
-            || (self.uplink.stage == Stage::Admitted && self.now > self.uplink.heard + wait)
+            || self
+                .uplinks
+                .iter()
+                .any(|it| it.stage == Stage::Admitted && self.now > it.heard + wait)
             || (self.calls.needs_mesh() && self.mesh.has_silence(self.now, wait))
     }
 
-    pub(super) fn hear_refusal(&mut self, failure: Failure) {
+    pub(super) fn hear_refusal(&mut self, switch: usize, failure: Failure) {
         let is_loss = matches!(failure.kind, ErrorKind::SwitchLost | ErrorKind::RankLost);
         if matches!(self.phase, Phase::Joining(_)) && (self.is_new() || !is_loss) {
-            self.uplink.close(Stage::Off, &mut self.actions);
+            self.uplinks[switch].close(Stage::Off, &mut self.actions);
             self.break_with(Breakage::remote(failure));
         } else if failure.kind == ErrorKind::Aborted {
-            self.uplink.close(Stage::Off, &mut self.actions);
+            self.uplinks[switch].close(Stage::Off, &mut self.actions);
             self.add_stop(Stop { last_call: Some(0), failure }, true);
+        } else if switch > 0 {
+            self.lose_controller(switch, Some(failure));
         } else {
             // A refusal to take the job back says nothing new about why it left.
             let outage = self.liveness.outage.take();
-            self.lose_controller(Some(failure));
+            self.lose_controller(0, Some(failure));
             self.liveness.outage = outage.or(self.liveness.outage.take());
         }
     }
 
-    pub(super) fn lose_controller_to(&mut self, fate: &str) {
-        let name = self.terms.switch_name.as_deref();
-        let cause = self.settings.meeting.as_ref().map(|it| words::lost_controller(it, name, fate));
-        self.lose_controller(cause);
+    pub(super) fn lose_controller_to(&mut self, switch: usize, fate: &str) {
+        let name = self.terms.switch_name.as_deref().filter(|_| switch == 0);
+        let cause =
+            self.settings.meeting_at(switch).map(|it| words::lost_controller(&it, name, fate));
+        self.lose_controller(switch, cause);
     }
 
     /// The connection to the controller has ended, with a `cause` if that was not expected.
-    pub(super) fn lose_controller(&mut self, cause: Option<Failure>) {
-        if self.uplink.stage == Stage::Leaving {
-            self.uplink.close(Stage::Off, &mut self.actions);
+    pub(super) fn lose_controller(&mut self, switch: usize, cause: Option<Failure>) {
+        if self.uplinks[switch].stage == Stage::Leaving {
+            self.uplinks[switch].close(Stage::Off, &mut self.actions);
         } else if self.is_new() {
             self.lose_first_controller(cause);
+        } else if self.uplinks.len() > 1 && !self.uplinks[switch].is_member {
+            // No rank has a pool there, and the job goes on with the other switches.
+            self.retry_controller(switch, "it closed the connection or said nothing");
         } else {
             let count = self.liveness.outages + 1;
             self.mesh.broadcast(&Head::Detached { count, cause: cause.clone() });
@@ -209,8 +219,8 @@ impl Session {
         let is_news = count > self.liveness.outages;
         match &self.liveness.outage {
             Some(outage) if is_news => {
-                let outage = Outage { cause: outage.cause.clone().or(cause), ..*outage };
-                self.detach(count, None);
+                let outage = Outage { cause: outage.cause.clone().or(cause.clone()), ..*outage };
+                self.detach(count, cause);
                 self.liveness.outage = Some(outage);
             }
             None if is_news => self.detach(count, cause),
@@ -220,25 +230,31 @@ impl Session {
 
     fn detach(&mut self, count: u64, cause: Option<Failure>) {
         let liveness = &mut self.liveness;
-        let heard = liveness.outage.as_ref().map_or(self.uplink.heard, |it| it.heard);
-        if let (None, Some(cause)) = (&liveness.outage, &cause) {
+        let heard = liveness.outage.as_ref().map_or(self.uplinks[0].heard, |it| it.heard);
+        // With several switches, the first may have been away for long.
+        if let Some(cause) =
+            cause.as_ref().filter(|_| liveness.outage.is_none() || self.uplinks.len() > 1)
+        {
             liveness.last_cause = Some(cause.clone().printable().message);
         }
         liveness.outage = Some(Outage { at: self.now, heard, cause, is_answered: false });
         (liveness.outages, liveness.report, liveness.late) = (count, None, None);
         liveness.announced.0 = u64::MAX;
         self.calls.lose_leases();
-        if self.uplink.stage != Stage::Leaving {
-            let is_working =
-                matches!(self.phase, Phase::Joining(_) | Phase::Linking(_) | Phase::Running);
-            let returns = is_working && self.settings.has_switch() && liveness.stops.is_empty();
-            let stage = if returns { Stage::Resting(self.now + REJOIN_PAUSE) } else { Stage::Off };
-            self.uplink.close(stage, &mut self.actions);
+        self.switches_joined_at = None;
+        let is_working =
+            matches!(self.phase, Phase::Joining(_) | Phase::Linking(_) | Phase::Running);
+        let returns = is_working && self.settings.has_switch() && liveness.stops.is_empty();
+        let stage = if returns { Stage::Resting(self.now + REJOIN_PAUSE) } else { Stage::Off };
+        for uplink in self.uplinks.iter_mut().filter(|it| it.stage != Stage::Leaving) {
+            uplink.close(stage, &mut self.actions);
         }
     }
 
     pub(super) fn check_liveness(&mut self, timer: &mut Timer) {
-        self.check_controller(timer);
+        let progress = self.reported_progress();
+        (0..self.uplinks.len()).for_each(|switch| self.check_controller(switch, progress, timer));
+        self.announce(progress, timer);
         // A rank was last heard up to a heartbeat before the switch that carried its words died.
         let is_cut_off = self.liveness.outage.as_ref().is_some_and(|it| {
             !it.is_answered && it.cause.as_ref().is_some_and(|it| it.kind == ErrorKind::SwitchLost)
@@ -260,49 +276,70 @@ impl Session {
         self.release_leavers();
     }
 
-    /// Keeps the connection to the controller going, or gives it up.
-    fn check_controller(&mut self, timer: &mut Timer) {
-        let progress = self.reported_progress();
+    /// Keeps the connection to a controller going, or gives it up.
+    fn check_controller(&mut self, switch: usize, progress: Progress, timer: &mut Timer) {
         let is_busy = progress.started > progress.finished || self.is_new();
         let period =
             if is_busy { BUSY_BEAT.min(self.heartbeat()) } else { self.heartbeat() * 3 / 4 };
-        if let Some(worker) = self.calls.worker() {
-            let silence = worker.silence();
-            let results = worker.traffic.packets_received + worker.schedule.results();
-            let packets = results + silence.counted + silence.missing;
-            if packets != self.liveness.packets.0 {
-                self.liveness.packets = (packets, self.now);
-            }
+        let uplink = &mut self.uplinks[switch];
+        if let Some(packets) = self.calls.worker().map(|it| it.heard_from(switch))
+            && packets != uplink.packets.0
+        {
+            uplink.packets = (packets, self.now);
         }
-        let timeout = self.settings.heartbeat_timeout;
-        match self.uplink.stage {
+        let (timeout, Uplink { stage, heard, packets, .. }) =
+            (self.settings.heartbeat_timeout, &*uplink);
+        let (heard, last_packet) = (*heard, packets.1);
+        match *stage {
             Stage::Connecting => {
+                let is_starting = self.is_new() || self.switches_joined_at.is_some();
                 let patience =
-                    if self.is_new() { timeout.min(self.settings.timeout) } else { REJOIN_CONNECT };
-                if timer.has_passed(self.uplink.heard, patience) {
-                    self.retry_controller("timed out");
+                    if is_starting { timeout.min(self.settings.timeout) } else { REJOIN_CONNECT };
+                if timer.has_passed(heard, patience) {
+                    self.retry_controller(switch, "timed out");
                 }
             }
             Stage::Joining | Stage::Admitted => {
                 // Failing over is harmless, so it need not wait until the switch is certainly dead.
                 let is_spare = self.can_fail_over() && self.settings.has_switch();
                 // Packets from the switch show that it lives, even if its heartbeats are held up.
-                if timer.has_passed(self.uplink.heard, if is_spare { timeout / 2 } else { timeout })
-                    && timer.has_passed(self.liveness.packets.1, GRACE)
+                if timer.has_passed(heard, if is_spare { timeout / 2 } else { timeout })
+                    && timer.has_passed(last_packet, GRACE)
                 {
                     let silent = if is_spare {
                         "has been silent".into()
                     } else {
                         words::silent_for(timeout)
                     };
-                    self.lose_controller_to(&format!(
-                        "{silent}: it is dead or stopped, or a link is down"
-                    ));
+                    self.lose_controller_to(
+                        switch,
+                        &format!("{silent}: it is dead or stopped, or a link is down"),
+                    );
                 }
             }
             _ => {}
         }
-        self.uplink.handle_timeout(timer, period, || progress, &mut self.actions);
+        if self.uplinks[switch].handle_timeout(timer, period, &mut self.actions) {
+            let heartbeat = self.heartbeat_of(progress);
+            self.uplinks[switch].send(heartbeat);
+        }
+    }
+
+    fn heartbeat_of(&mut self, progress: Progress) -> ToController {
+        let share = |(switch, share): (Option<usize>, f64)| {
+            let meeting = switch.and_then(|it| self.settings.meeting_at(it));
+            Share { switch: meeting.map(|it| it.address().into()), share }
+        };
+        match self.calls.worker().map(|it| it.shares()).filter(|it| !it.is_empty()) {
+            Some(shares) => {
+                ToController::Shares { progress, shares: shares.into_iter().map(share).collect() }
+            }
+            None => Request::Progress(progress).into(),
+        }
+    }
+
+    /// With no controller to ask, ranks tell each other which calls they have begun.
+    fn announce(&mut self, progress: Progress, timer: &mut Timer) {
         let announced = &mut self.liveness.announced;
         if self.liveness.outage.is_some()
             && announced.0 != progress.started
@@ -380,7 +417,7 @@ impl Session {
 
     fn check_failover_warning(&mut self, timer: &mut Timer) {
         // A controller that has spoken since would have said so if the rank were dead.
-        let is_alive = |loss: &&Loss| self.uplink.heard >= loss.at + CONFIRMATION;
+        let is_alive = |loss: &&Loss| self.uplinks[0].heard >= loss.at + CONFIRMATION;
         let loss = self.mesh.loss.as_ref().filter(is_alive).cloned();
         let loss = loss
             .or_else(|| self.mesh.unmade().filter(|it| timer.has_passed(it.at, UNMADE_WARNING)));

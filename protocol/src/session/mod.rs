@@ -8,7 +8,7 @@
 //! 2. carries out [`Session::poll_action`], and calls [`Session::transmit`];
 //! 3. repeats that while bytes were written, and then waits until [`Session::poll_timeout`].
 //!
-//! Packets to and from a switch go through [`Session::worker`]. Times count from any fixed start.
+//! Packets to and from switches go through [`Session::worker`]. Times count from any fixed start.
 
 mod calls;
 mod connections;
@@ -21,6 +21,7 @@ mod route;
 mod settings;
 mod shrink;
 mod stalls;
+mod switches;
 mod uplink;
 mod watch;
 mod words;
@@ -129,7 +130,10 @@ pub struct Session {
     terms: Terms,
     phase: Phase,
     actions: Actions,
-    uplink: Uplink,
+    /// By switch. The first is the job's controller.
+    uplinks: Vec<Uplink>,
+    /// When it began to join the others, until all have admitted it once.
+    switches_joined_at: Option<Duration>,
     endpoints: Option<Endpoints>,
     mesh: Mesh,
     /// Accepted connections that have yet to say who they are.
@@ -157,7 +161,8 @@ impl Session {
             terms: Terms::default(),
             phase: Phase::Joining(Joining::new(now, None)),
             actions: Actions::default(),
-            uplink: Uplink::new(Stage::Resting(now)),
+            uplinks: vec![Uplink::new(0, Stage::Resting(now))],
+            switches_joined_at: None,
             endpoints: None,
             mesh: Mesh::absent(rank),
             strangers: VecDeque::new(),
@@ -344,7 +349,7 @@ impl Session {
             return;
         }
         let before = self.calls.finished;
-        let mut outcome = self.calls.advance(&mut self.mesh, tensors);
+        let mut outcome = self.calls.advance(now, &mut self.mesh, tensors);
         let collectives =
             (before + 1..=self.calls.finished).map(|ticket| Finished { ticket, peer: None });
         self.finished.extend(collectives);
@@ -401,8 +406,12 @@ impl Session {
                 Change::LeftSwitch => {
                     let cause =
                         self.liveness.last_cause.as_deref().unwrap_or("a rank lost the switch");
+                    let until = match self.uplinks.len() {
+                        1 => "until the switch is back",
+                        _ => "and then with the switches that answer",
+                    };
                     self.actions.warn(format!(
-                        "{cause}; the ranks go on directly, with the same results, until the switch is back"
+                        "{cause}; the ranks go on directly, with the same results, {until}"
                     ));
                     self.terms.fallback = Some(cause.into());
                 }

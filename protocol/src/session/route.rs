@@ -40,7 +40,7 @@ struct Cut {
 /// The links of a job that may be its busiest.
 pub struct Topology {
     pub places: Places,
-    world: usize,
+    pub world: usize,
     leaders: usize,
     cuts: Vec<Cut>,
 }
@@ -68,6 +68,11 @@ impl Topology {
         (0..self.world).map(|rank| self.places.leader(rank)).collect()
     }
 
+    /// Whether any link lies between its ranks, as none does on one machine.
+    pub fn has_links(&self) -> bool {
+        (0..self.world).any(|rank| self.places.get(rank).address != Rank(0))
+    }
+
     fn busiest(&self, load: impl Fn(&Cut) -> f64) -> f64 {
         self.cuts.iter().map(load).fold(0.0, f64::max)
     }
@@ -83,6 +88,17 @@ impl Topology {
         match call.packed_bits().is_some() || saves(merged, direct, served) {
             true => (Carrier::Served, merged),
             false => (Carrier::Direct, direct),
+        }
+    }
+
+    /// [`Topology::beats_switch`] for switches that are hosts. A call that `is_spread` gives them only
+    /// what their links carry, and so loses nothing; any other crosses one link once for each sender.
+    pub fn beats_servers(&self, call: &Call, load: f64, pool: &Shape, is_spread: bool) -> bool {
+        let each = chunk_bytes(call, pool);
+        match is_spread {
+            _ if !self.has_links() => self.places.is_one_host(),
+            true => !saves(self.busiest(|cut| each * cut.senders as f64), load, pool),
+            false => saves(load, each * self.leaders as f64, pool),
         }
     }
 
@@ -116,7 +132,7 @@ fn whole_bytes(call: &Call, world: usize) -> f64 {
 }
 
 /// Bytes in the chunks of that result.
-fn chunk_bytes(call: &Call, shape: &Shape) -> f64 {
+pub fn chunk_bytes(call: &Call, shape: &Shape) -> f64 {
     let (payload, per_chunk) = shape.format(call);
     let units = match payload {
         Payload::Bytes => whole_bytes(call, shape.world),

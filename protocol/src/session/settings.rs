@@ -25,6 +25,8 @@ pub struct Settings {
     pub pid: u32,
     /// Where the ranks meet. Only a world of one can do without.
     pub meeting: Option<Meeting>,
+    /// The switches after the first that share the job's traffic, as the user gave them.
+    pub more_switches: Vec<String>,
     /// The algorithm wanted.
     pub algorithm: Algorithm,
     /// With [`Algorithm::Ring`]: go direct, and not round a ring.
@@ -52,6 +54,7 @@ impl Settings {
             world_size,
             pid: 0,
             meeting,
+            more_switches: Vec::new(),
             algorithm: Algorithm::Auto,
             direct: false,
             timeout: Duration::from_secs(600),
@@ -59,6 +62,14 @@ impl Settings {
             features: Features::all(),
             window: WINDOW_BYTES,
             retains_results: true,
+        }
+    }
+
+    /// The one at this place in the job's list.
+    pub(super) fn meeting_at(&self, switch: usize) -> Option<Meeting> {
+        match switch.checked_sub(1) {
+            Some(index) => Some(Meeting::Switch(self.more_switches[index].clone())),
+            None => self.meeting.clone(),
         }
     }
 
@@ -78,6 +89,11 @@ pub enum Meeting {
 }
 
 impl Meeting {
+    pub(super) fn address(&self) -> &str {
+        let (Self::Switch(address) | Self::RankZero(address)) = self;
+        address
+    }
+
     /// The error when nothing answers there, for `cause`.
     pub fn unreachable(&self, cause: &str) -> Failure {
         let message = match self {
@@ -106,6 +122,8 @@ pub struct Endpoints {
     pub tcp_port: u16,
     /// The pool to ask for.
     pub slots: usize,
+    /// More slots that a long path could use, if the switch has plenty.
+    pub spare_slots: usize,
     /// The chunk size to ask for.
     pub lanes: usize,
     /// The largest chunk that its MTU holds.
@@ -118,6 +136,6 @@ impl Endpoints {
     /// Those of a rank that asks for no pool.
     pub fn new(controller: SocketAddrV4, udp_port: u16, tcp_port: u16) -> Self {
         let (slots, lanes, max_lanes) = (MIN_SLOTS, MIN_LANES, MAX_LANES);
-        Self { controller, udp_port, tcp_port, slots, lanes, max_lanes, host: None }
+        Self { controller, udp_port, tcp_port, slots, spare_slots: 0, lanes, max_lanes, host: None }
     }
 }

@@ -190,7 +190,7 @@ impl Session {
         self.messages = Messages::new(view.len());
         (self.liveness, self.stalls) = (Liveness::detached(view.len(), now), Stalls::new(now));
         let stage = if self.settings.has_switch() { Stage::Resting(now) } else { Stage::Off };
-        self.uplink.close(stage, &mut self.actions);
+        self.uplinks.iter_mut().for_each(|it| it.close(stage, &mut self.actions));
         if is_tie || self.settings.algorithm == Algorithm::Switch {
             self.phase = Phase::Joining(Joining::new(now, is_tie.then_some(old)));
         }

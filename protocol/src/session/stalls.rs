@@ -118,13 +118,13 @@ impl Session {
         }
         let late = self.late_for(number);
         // Only a host's leader hears the switch's answers, once its other ranks have given it a chunk.
-        let is_on_switch =
-            !self.calls.needs_mesh() && self.calls.worker().is_some_and(|it| it.in_flight() > 0);
+        let suspect = self.calls.worker().and_then(|it| it.suspect());
+        let suspect = suspect.filter(|_| !self.calls.needs_mesh());
         if !late.is_empty() || self.suspects_a_loss() {
             self.stalls.watch.unexplained_since = self.now;
         }
         if let Some(symptom) =
-            self.stalls.watch.symptom(timer, self.settings.heartbeat_timeout, is_on_switch)
+            self.stalls.watch.symptom(timer, self.settings.heartbeat_timeout, suspect.is_some())
         {
             // The controller may be cut off too, and so unable to confirm it.
             if let Some(loss) = self
@@ -139,7 +139,7 @@ impl Session {
                     self.settings.heartbeat_timeout,
                 )));
             }
-            let message = format!("{symptom}; {}", self.path_advice(is_on_switch));
+            let message = format!("{symptom}; {}", self.path_advice(suspect));
             return Err(Breakage::local(Failure::new(ErrorKind::Network, message)));
         }
         self.check_late(timer, &late, &format!("{} #{number}", call.name()), "begun this call")
@@ -216,7 +216,7 @@ impl Session {
             self.stalls.hear_call(self.settings.rank, number, call, self.now);
             self.mesh.broadcast(&Head::Disagree { number, call });
             if let Some(call) = call.call().filter(|_| !self.mesh.is_whole()) {
-                self.uplink.send(&Request::Mismatch { number, call });
+                self.uplinks[0].send(Request::Mismatch { number, call });
             }
         }
         // The calls go on meanwhile: on a ring, others need this rank to see the mismatch.
@@ -231,13 +231,11 @@ impl Session {
         if timer.has_passed(*since, wait) { Err(words::differing(calls)) } else { Ok(()) }
     }
 
-    fn path_advice(&self, is_on_switch: bool) -> String {
-        match (&self.calls.pool, self.endpoints) {
-            (_, Some(endpoints)) if is_on_switch => {
-                let (bytes, switch) = (
-                    crate::wire::packet_bytes(self.terms.lanes) + IP_UDP_BYTES,
-                    endpoints.controller,
-                );
+    fn path_advice(&self, suspect: Option<usize>) -> String {
+        match (&self.calls.pool, suspect.and_then(|it| self.settings.meeting_at(it))) {
+            (_, Some(meeting)) => {
+                let (bytes, switch) =
+                    (crate::wire::packet_bytes(self.terms.lanes) + IP_UDP_BYTES, meeting.address());
                 let error =
                     self.stalls.send_error.as_ref().map(|it| format!(" (a send failed: {it})"));
                 format!(

@@ -1,12 +1,11 @@
-//! A rank's connection to its controller: connecting, framing and heartbeats.
+//! A rank's connection to one controller: connecting, framing and heartbeats.
 
 use std::io::IoSlice;
 use std::time::Duration;
 
 use crate::action::{Action, Actions};
 use crate::control::{
-    Connection, Decoder, FrameError, FromController, Introduction, Progress, Request, ToController,
-    encode,
+    Connection, Decoder, FrameError, FromController, Introduction, Request, ToController, encode,
 };
 use crate::failure::Failure;
 use crate::limits::MAX_REPLY_BYTES;
@@ -31,6 +30,14 @@ pub struct Uplink {
     pub stage: Stage,
     /// When the controller last spoke, or when connecting began.
     pub heard: Duration,
+    /// It has put this rank into a job, whose other ranks may therefore have a grant.
+    pub is_member: bool,
+    /// A count of its switch's packets, and when that last changed.
+    pub packets: (u64, Duration),
+    /// Its switch is of no use to the job, and is not asked again.
+    is_retired: bool,
+    /// That switch's place in the job's list.
+    switch: usize,
     spoke: Duration,
     connection: Option<Connection>,
     decoder: Decoder,
@@ -38,9 +45,13 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn new(stage: Stage) -> Self {
+    pub fn new(switch: usize, stage: Stage) -> Self {
         Self {
             stage,
+            is_member: false,
+            is_retired: false,
+            packets: (0, Duration::ZERO),
+            switch,
             heard: Duration::ZERO,
             spoke: Duration::ZERO,
             connection: None,
@@ -60,7 +71,14 @@ impl Uplink {
     /// Closes the connection, if there is one, and goes to `stage`.
     pub fn close(&mut self, stage: Stage, actions: &mut Actions) {
         actions.queue.extend(self.connection.map(Action::Close));
-        *self = Self::new(stage);
+        let Self { is_retired, switch, .. } = *self;
+        *self =
+            Self { is_retired, ..Self::new(switch, if is_retired { Stage::Off } else { stage }) };
+    }
+
+    pub fn retire(&mut self, actions: &mut Actions) {
+        self.is_retired = true;
+        self.close(Stage::Off, actions);
     }
 
     /// The driver has closed the connection.
@@ -73,15 +91,15 @@ impl Uplink {
         self.outbox.push(encode(&ToController::Join(introduction)), None);
     }
 
-    pub fn send(&mut self, request: &Request) {
+    pub fn send(&mut self, request: impl Into<ToController>) {
         if self.is_open() {
-            self.outbox.push(encode(request), None);
+            self.outbox.push(encode(&request.into()), None);
         }
     }
 
     pub fn leave(&mut self, finished: u64, failure: Option<Failure>, actions: &mut Actions) {
         if self.is_open() {
-            self.send(&Request::Leave { finished, failure });
+            self.send(Request::Leave { finished, failure });
             self.stage = Stage::Leaving;
         } else if self.stage != Stage::Leaving {
             self.close(Stage::Off, actions);
@@ -97,26 +115,26 @@ impl Uplink {
         self.decoder.next()
     }
 
-    /// Connects if it is time to, and reports `progress` once in `period`.
+    /// Connects if it is time to. Says whether a heartbeat is due, which it is once in `period`.
     pub fn handle_timeout(
         &mut self,
         timer: &mut Timer,
         period: Duration,
-        progress: impl FnOnce() -> Progress,
         actions: &mut Actions,
-    ) {
+    ) -> bool {
         if let Stage::Resting(until) = self.stage
             && timer.has_passed(until, Duration::ZERO)
         {
             let connection = actions.new_connection();
-            actions.push(Action::ConnectController(connection));
+            actions.push(match self.switch {
+                0 => Action::ConnectController(connection),
+                switch => Action::ConnectSwitch(connection, switch),
+            });
             (self.stage, self.connection, self.heard) =
                 (Stage::Connecting, Some(connection), timer.now);
         }
         // Heartbeats that the kernel will not take are worth nothing later.
-        if self.is_open() && timer.is_due(&mut self.spoke, period) && self.outbox.bytes() == 0 {
-            self.send(&Request::Progress(progress()));
-        }
+        self.is_open() && timer.is_due(&mut self.spoke, period) && self.outbox.bytes() == 0
     }
 
     pub fn transmit(

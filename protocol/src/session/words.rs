@@ -13,6 +13,7 @@ use crate::work::Signature;
 /// Bytes of a rank's own words that the other ranks are told.
 const MAX_REASON_BYTES: usize = 2000;
 pub const DIED: &str = "died: its connection closed unexpectedly";
+pub const INVALID_GRANT: &str = "the controller granted a pool that is not valid";
 pub const TCP_ADVICE: &str =
     "ranks need TCP to each other; check firewalls, SWITCHSUM_PORTS and SWITCHSUM_IFNAME";
 pub const TCP_PATH_ADVICE: &str = "a path MTU between two ranks may be too small for their packets, or a \

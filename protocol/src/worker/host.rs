@@ -12,7 +12,8 @@ use super::layout::Role;
 use super::partial::Partial;
 use super::schedule::{Chunk, Schedule};
 use crate::SlotIndex;
-use crate::mesh::{Channel, Mesh};
+use crate::limits::MAX_SLOTS;
+use crate::mesh::{Channel, Hop, Mesh};
 use crate::number;
 use crate::wire::{Combine, Encoding, Header, Kind, Packet};
 
@@ -28,8 +29,8 @@ pub struct Host {
     is_compact: bool,
     /// By slot, on a leader that is not alone.
     partials: Vec<Partial>,
-    /// Slots that have every member's chunk.
-    full: VecDeque<SlotIndex>,
+    /// By stream: the slots that have every member's chunk.
+    full: Vec<VecDeque<SlotIndex>>,
     batches: Batches,
     scratch: Vec<u8>,
     /// Chunks of zeros in a row.
@@ -44,14 +45,13 @@ impl Host {
         is_compact: bool,
     ) -> Self {
         let rank = schedule.shape().rank.0.into();
-        let merges = members.len() > 1 && members[0] == rank;
         Self {
             rank,
             members,
             is_compact,
-            partials: vec![Partial::default(); if merges { schedule.shape().slots } else { 0 }],
-            full: VecDeque::new(),
-            batches: Batches::new(Channel { is_local: true, ..channel }),
+            partials: Vec::new(),
+            full: Vec::new(),
+            batches: Batches::new(Channel { hop: Hop::Host, ..channel }),
             scratch: Vec::new(),
             zeros: 0,
         }
@@ -84,17 +84,31 @@ impl Host {
         chunk.rank_as(role).map(|rank| self.members.contains(&rank))
     }
 
-    /// On the leader: the next slot whose chunk can be sent.
+    /// [`Host::next_in`] any stream, with no window.
     pub fn next(
         &mut self,
         schedule: &mut Schedule,
         tensors: &mut dyn Tensors,
     ) -> Option<SlotIndex> {
+        (0..schedule.streams().data.len())
+            .find_map(|it| self.next_in(it, usize::MAX, schedule, tensors))
+    }
+
+    /// On the leader: the next slot of a stream whose chunk can be sent.
+    pub fn next_in(
+        &mut self,
+        stream: usize,
+        window: usize,
+        schedule: &mut Schedule,
+        tensors: &mut dyn Tensors,
+    ) -> Option<SlotIndex> {
         if self.is_alone() {
-            return schedule.take();
+            return schedule.take_from(stream, window);
         }
-        while self.full.is_empty()
-            && let Some(chunk) = schedule.take().and_then(|slot| schedule.chunk(slot))
+        self.full.resize_with(schedule.streams().data.len(), VecDeque::new);
+        while self.full[stream].is_empty()
+            && let Some(chunk) =
+                schedule.take_from(stream, window).and_then(|slot| schedule.chunk(slot))
         {
             let mut lanes = std::mem::take(&mut self.scratch);
             lanes.resize(chunk.bytes, 0);
@@ -102,12 +116,12 @@ impl Host {
             let own = Packet { encoding: chunk.encoding, ..Packet::new(chunk.header, &lanes) };
             let own = if has_lanes { own } else { Packet { chunk: &[], ..own } };
             match self.is_leader() {
-                true => self.merge(&own),
+                true => self.merge(schedule, &own),
                 false => self.batches.push(self.members[0], &own),
             }
             self.scratch = lanes;
         }
-        self.full.pop_front()
+        self.full[stream].pop_front()
     }
 
     /// Writes this rank's own chunk, if it brings one. Says whether it does.
@@ -125,12 +139,17 @@ impl Host {
         !lanes.is_empty()
     }
 
-    fn merge(&mut self, packet: &Packet<'_>) {
-        let Some(partial) = self.partials.get_mut(usize::from(packet.header.slot.0)) else {
-            return;
-        };
-        if partial.add(packet) == self.members.len() {
-            self.full.push_back(packet.header.slot);
+    fn merge(&mut self, schedule: &Schedule, packet: &Packet<'_>) {
+        // A member may hear of a new stream before its leader does.
+        let (slot, index) = (packet.header.slot, usize::from(packet.header.slot.0));
+        if (self.partials.len()..MAX_SLOTS).contains(&index) {
+            self.partials.resize_with(index + 1, Partial::default);
+        }
+        let Some(partial) = self.partials.get_mut(index) else { return };
+        if partial.add(packet, self.members.len())
+            && let Some(full) = self.full.get_mut(schedule.streams().stream_of(slot))
+        {
+            full.push_back(slot);
         }
     }
 
@@ -153,10 +172,29 @@ impl Host {
     }
 
     /// Whether the host has no use for a chunk's result.
-    pub fn declines(&self, chunk: &Chunk) -> bool {
+    fn declines(&self, chunk: &Chunk) -> bool {
         self.is_compact
             && (self.is_home_of(chunk, Role::Source) == Some(true)
                 || self.is_home_of(chunk, Role::Sink) == Some(false))
+    }
+
+    /// [`Host::contribute`] for a reducer that widens floats, in a `buffer` of a whole chunk.
+    pub fn contribute_narrow<'a>(
+        &mut self,
+        schedule: &mut Schedule,
+        chunk: &Chunk,
+        tensors: &mut dyn Tensors,
+        buffer: &'a mut [u8],
+    ) -> Packet<'a> {
+        match schedule.encode_floats(chunk.header.slot, tensors, buffer) {
+            Some(encoding) => Packet {
+                header: chunk.header,
+                encoding,
+                declines: self.declines(chunk),
+                chunk: buffer,
+            },
+            None => self.contribute(schedule, chunk, tensors, buffer),
+        }
     }
 
     /// The host's contribution to `chunk`, in `buffer`. It has all of that, with zeros after
@@ -239,7 +277,7 @@ impl Host {
         for (_, frame) in frames.take(self.batches.channel) {
             for packet in packets(&frame) {
                 match packet.header.kind {
-                    Kind::Add | Kind::Max => self.merge(&packet),
+                    Kind::Add | Kind::Max => self.merge(schedule, &packet),
                     _ if self.is_leader() || !schedule.awaits(&packet.header) => {}
                     _ => schedule.complete(&packet, tensors),
                 }

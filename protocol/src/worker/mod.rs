@@ -4,7 +4,9 @@
 //! same bits, as do the calls that go direct. None owns a tensor: each step borrows them through [`Tensors`].
 
 mod batches;
+mod dealer;
 mod direct;
+mod flow;
 mod host;
 mod layout;
 mod messages;
@@ -13,19 +15,24 @@ mod recovery;
 mod relay;
 mod ring;
 mod schedule;
+mod sharing;
+mod stand_in;
 mod stream;
 mod streams;
 mod switch;
+mod window;
 
 pub(crate) use self::batches::Frames;
 pub(crate) use self::direct::{Direct, DirectError, WINDOW_BYTES};
+pub(crate) use self::flow::Seat;
 pub(crate) use self::layout::{Dialect, Payload, Shape};
 pub(crate) use self::messages::{Messages, Waiting};
 pub use self::recovery::Silence;
-pub(crate) use self::relay::Relay;
 pub use self::ring::{RING_LANES, RING_SLOTS, RingError, RingWorker};
 pub use self::schedule::Schedule;
-pub use self::switch::SwitchWorker;
+pub(crate) use self::sharing::Granted;
+pub(crate) use self::stand_in::StandIn;
+pub use self::switch::{FIRST_WINDOW_BYTES, SwitchWorker};
 
 /// A call's elements, in native byte order and of any alignment. For a call that works in place,
 /// input and output are the same bytes. Their lengths must not change during the call.

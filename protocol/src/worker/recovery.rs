@@ -19,8 +19,7 @@ const MIN_TIMEOUT: Duration = Duration::from_millis(5);
 const IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 const MAX_TIMEOUT: Duration = Duration::from_secs(2);
 const HURRIED_TIMEOUT: Duration = Duration::from_millis(40);
-/// Probes at the first timeout, and four times as many at each next. The results that they bring
-/// expose all other losses as gaps.
+/// Probes at the first timeout, and four times as many at each next, until a result comes unasked.
 const FIRST_PROBES: usize = 16;
 
 /// What the switch has said since the last result.
@@ -48,7 +47,12 @@ struct Flight {
     /// The serial numbers of the chunk's last packet, and of its last packet or probe.
     chunk: u64,
     latest: u64,
-    sent_at: Duration,
+    /// How many chunks were sent before its last packet.
+    ordinal: u64,
+    /// When that went, or else the first probe after it. A round trip must not count the wait for a
+    /// loss to be noticed, or each loss would make the next wait longer.
+    timed_from: Duration,
+    is_probed: bool,
 }
 
 pub struct Recovery {
@@ -59,6 +63,7 @@ pub struct Recovery {
     suspects: VecDeque<SlotIndex>,
     missing: VecDeque<SlotIndex>,
     serial: u64,
+    chunks: u64,
     /// The packets that the last few results answered.
     recent: [u64; GAP_RESULTS],
     /// Packets before this one have been overtaken.
@@ -67,14 +72,27 @@ pub struct Recovery {
     held_up: u64,
     round_trip: Duration,
     timer_start: Duration,
+    /// The time of the latest result or timeout.
+    now: Duration,
     backoff: u32,
+    /// At the next timeout.
+    probes: usize,
     hurried: bool,
     pub silence: Silence,
+    /// The switch's answers of any kind.
+    pub answers: u64,
 }
 
 impl Recovery {
     pub fn new(slots: usize) -> Self {
-        let idle = Flight { phase: Phase::Idle, chunk: 0, latest: 0, sent_at: Duration::ZERO };
+        let idle = Flight {
+            phase: Phase::Idle,
+            chunk: 0,
+            latest: 0,
+            ordinal: 0,
+            timed_from: Duration::ZERO,
+            is_probed: false,
+        };
         Self {
             flights: vec![idle; slots],
             outstanding: 0,
@@ -82,14 +100,18 @@ impl Recovery {
             suspects: VecDeque::new(),
             missing: VecDeque::new(),
             serial: 0,
+            chunks: 0,
             recent: [0; GAP_RESULTS],
             overtaken: 0,
             held_up: 0,
             round_trip: FIRST_ROUND_TRIP,
             timer_start: Duration::ZERO,
+            now: Duration::ZERO,
             backoff: 0,
+            probes: FIRST_PROBES,
             hurried: false,
             silence: Silence::default(),
+            answers: 0,
         }
     }
 
@@ -117,30 +139,40 @@ impl Recovery {
             }
             self.outstanding += 1;
         }
+        let ordinal = self.chunks;
+        self.chunks += 1;
         let flight = self.record(slot, Phase::Sent);
-        (flight.chunk, flight.sent_at) = (flight.latest, now);
+        (flight.chunk, flight.ordinal) = (flight.latest, ordinal);
+        (flight.timed_from, flight.is_probed) = (now, false);
     }
 
-    pub fn result(&mut self, now: Duration, slot: SlotIndex) {
-        let Flight { chunk, sent_at, .. } = *self.flight(slot);
+    /// If a probe seems to have fetched it, says how many chunks were sent before its own.
+    pub fn result(&mut self, now: Duration, slot: SlotIndex) -> Option<u64> {
+        let Flight { chunk, timed_from, phase, ordinal, .. } = *self.flight(slot);
+        self.now = now;
         self.flight(slot).phase = Phase::Idle;
-        self.outstanding -= 1;
+        (self.outstanding, self.answers) = (self.outstanding - 1, self.answers + 1);
         self.recent.copy_within(1.., 0);
         self.recent[GAP_RESULTS - 1] = chunk;
         self.overtaken = self.overtaken.max(self.recent.into_iter().fold(chunk, u64::min));
         if chunk > self.held_up {
             // Quick to fall and slow to rise, since a sample includes the wait for other ranks.
-            let sample = now.saturating_sub(sent_at).max(MIN_TIMEOUT / 4).min(2 * self.round_trip);
+            let sample =
+                now.saturating_sub(timed_from).max(MIN_TIMEOUT / 4).min(2 * self.round_trip);
             self.round_trip = match sample < self.round_trip {
                 true => (self.round_trip + sample) / 2,
                 false => (7 * self.round_trip + sample) / 8,
             };
         }
         (self.timer_start, self.backoff, self.silence) = (now, 0, Silence::default());
+        if phase != Phase::Probed {
+            self.probes = FIRST_PROBES;
+        }
+        (phase == Phase::Probed).then_some(ordinal)
     }
 
     pub fn counted(&mut self, slot: SlotIndex) {
-        self.silence.counted += 1;
+        (self.silence.counted, self.answers) = (self.silence.counted + 1, self.answers + 1);
         // Another rank is mending this slot about now. A probe that crossed its resend would fetch
         // a second copy of the result, so the wait starts again from this answer.
         if self.flight(slot).phase == Phase::Probed {
@@ -151,13 +183,15 @@ impl Recovery {
         }
     }
 
-    pub fn missing(&mut self, slot: SlotIndex) {
+    /// If that is news, says how many chunks were sent before the missing one.
+    pub fn missing(&mut self, slot: SlotIndex) -> Option<u64> {
         // Only once for each probe, or a duplicated answer would resend twice.
-        if matches!(self.flight(slot).phase, Phase::Probed | Phase::Suspect) {
-            self.silence.missing += 1;
+        matches!(self.flight(slot).phase, Phase::Probed | Phase::Suspect).then(|| {
+            (self.silence.missing, self.answers) = (self.silence.missing + 1, self.answers + 1);
             self.flight(slot).phase = Phase::Missing;
             self.missing.push_back(slot);
-        }
+            self.flight(slot).ordinal
+        })
     }
 
     /// Marks the chunk that has gone longest without a word, if that was before `serial`.
@@ -186,7 +220,10 @@ impl Recovery {
             }
             let slot = self.suspects.pop_front()?;
             if self.flight(slot).phase == Phase::Suspect {
-                self.record(slot, Phase::Probed);
+                let (now, flight) = (self.now, self.record(slot, Phase::Probed));
+                if !std::mem::replace(&mut flight.is_probed, true) {
+                    flight.timed_from = flight.timed_from.max(now);
+                }
                 return Some(slot);
             }
         }
@@ -209,7 +246,8 @@ impl Recovery {
 
     pub fn handle_timeout(&mut self, now: Duration) {
         if self.deadline().is_some_and(|deadline| now >= deadline) {
-            for _ in 0..FIRST_PROBES << (2 * self.backoff) {
+            (self.now, self.probes) = (now, self.probes.saturating_mul(4));
+            for _ in 0..self.probes / 4 {
                 if !self.suspect_oldest(u64::MAX) {
                     break;
                 }

@@ -8,6 +8,7 @@ use super::layout::{Dialect, Layout, Owner, Piece, Role, Shape};
 use super::streams::Streams;
 use crate::call::Call;
 use crate::control::{Grant, Progress};
+use crate::mesh::Turn;
 use crate::wire::{Encoding, Header, Kind, Packet};
 use crate::{Epoch, JobId, Rank, Round, Sender, SlotIndex};
 
@@ -72,12 +73,28 @@ pub struct Schedule {
 
 impl Schedule {
     pub(crate) fn new(grant: &Grant, rank: Rank, world: usize, dialect: Dialect) -> Self {
+        Self::with_streams(
+            grant,
+            rank,
+            world,
+            dialect,
+            if dialect >= Dialect::Compact { 2 } else { 1 },
+        )
+    }
+
+    pub(crate) fn with_streams(
+        grant: &Grant,
+        rank: Rank,
+        world: usize,
+        dialect: Dialect,
+        streams: usize,
+    ) -> Self {
         Self {
             shape: Shape { rank, world, lanes: grant.lanes, slots: grant.slots, dialect },
             job: grant.job,
             epoch: grant.epoch,
             first_round: grant.first_round,
-            streams: Streams::new(grant.slots, dialect),
+            streams: Streams::new(grant.slots, streams),
             calls: VecDeque::new(),
             finished: 0,
             dealing: 1,
@@ -95,10 +112,40 @@ impl Schedule {
 
     /// Queues a valid call, and returns its number. Calls count from 1 and finish in order.
     pub fn start(&mut self, call: Call) -> u64 {
+        self.start_spread(call, false)
+    }
+
+    /// [`Schedule::start`]. The data of a call that `is_spread` waits for [`Schedule::give_turn`].
+    pub(crate) fn start_spread(&mut self, call: Call, is_spread: bool) -> u64 {
         let number = self.finished + self.calls.len() as u64 + 1;
-        self.calls.push_back(Layout::new(number, call, self.shape));
+        let mut layout = Layout::new(number, call, self.shape);
+        layout.is_spread = is_spread;
+        self.calls.push_back(layout);
         self.deal();
         number
+    }
+
+    pub(super) fn streams(&self) -> &Streams {
+        &self.streams
+    }
+
+    /// Adds a stream of so many slots, after the others.
+    pub(super) fn add_stream(&mut self, slots: usize) {
+        self.streams.add(slots);
+        if !self.last_rounds.is_empty() {
+            self.retain_results();
+        }
+    }
+
+    /// All ranks must give the same turns, in the same order.
+    pub(super) fn give_turn(&mut self, turn: Turn) {
+        self.streams.turns.push_back(turn);
+        self.deal();
+    }
+
+    /// Whether the oldest call is spread.
+    pub(crate) fn is_spread(&self) -> bool {
+        self.calls.front().is_some_and(|it| it.is_spread)
     }
 
     /// The calls up to `finished` went another way. No call may be under way.
@@ -108,7 +155,7 @@ impl Schedule {
 
     /// From now on, each slot's last round is kept for [`Schedule::last_chunk`].
     pub(crate) fn retain_results(&mut self) {
-        self.last_rounds.resize_with(self.shape.slots, LastRound::default);
+        self.last_rounds.resize_with(self.streams.slots(), LastRound::default);
     }
 
     /// How many results each slot has had.
@@ -170,7 +217,7 @@ impl Schedule {
         (number - self.finished - 1) as usize
     }
 
-    fn deal(&mut self) {
+    pub(super) fn deal(&mut self) {
         let undealt = self.place(self.dealing);
         self.streams.deal(self.calls.range_mut(undealt..));
         self.dealing += self.calls.range(undealt..).take_while(|it| it.is_dealt()).count() as u64;
@@ -178,11 +225,16 @@ impl Schedule {
 
     /// Puts the next chunk in flight, if a slot is free for it.
     pub(super) fn take(&mut self) -> Option<SlotIndex> {
+        (0..self.streams.data.len()).find_map(|stream| self.take_from(stream, usize::MAX))
+    }
+
+    /// The same for one data stream, of which at most `window` chunks may be in flight.
+    pub(super) fn take_from(&mut self, stream: usize, window: usize) -> Option<SlotIndex> {
         self.takes = (self.takes + 1) % TAKES_A_DEAL;
-        if self.takes == 0 || !self.streams.has_ready_data() {
+        if self.takes == 0 || !self.streams.data[stream].has_ready() {
             self.deal();
         }
-        let (slot, number) = self.streams.take()?;
+        let (slot, number) = self.streams.take(stream, window)?;
         let place = self.place(number);
         self.calls[place].sent += 1;
         Some(slot)
@@ -191,7 +243,7 @@ impl Schedule {
     /// The chunk in flight in `slot`.
     #[inline]
     pub(super) fn chunk(&self, slot: SlotIndex) -> Option<Chunk> {
-        let (piece, rounds) = self.streams.in_flight(slot)?;
+        let (piece, rounds) = self.streams.of(slot).in_flight(slot)?;
         let (job, epoch, round) = (self.job, self.epoch, self.first_round.plus(rounds));
         let (kind, check) = (piece.combine().into(), self.calls[self.place(piece.call)].check);
         let header = Header { kind, job, epoch, sender: Sender(0), slot, round, check };
@@ -200,19 +252,19 @@ impl Schedule {
 
     /// The owner of that chunk, if it has one.
     pub(super) fn owner(&self, slot: SlotIndex) -> Option<Owner> {
-        self.streams.in_flight(slot)?.0.owner
+        self.streams.of(slot).in_flight(slot)?.0.owner
     }
 
     /// Whether `header` is about the chunk that is in flight in its slot.
     pub(super) fn awaits(&self, header: &Header) -> bool {
         let is_its_round = |(_, rounds)| self.first_round.plus(rounds) == header.round;
         (header.job, header.epoch) == (self.job, self.epoch)
-            && self.streams.in_flight(header.slot).is_some_and(is_its_round)
+            && self.streams.of(header.slot).in_flight(header.slot).is_some_and(is_its_round)
     }
 
     /// Writes the chunk in flight in `slot` into `lanes`, which has [`Chunk::bytes`].
     pub(super) fn encode(&mut self, slot: SlotIndex, tensors: &mut dyn Tensors, lanes: &mut [u8]) {
-        let Some((piece, _)) = self.streams.in_flight(slot) else { return };
+        let Some((piece, _)) = self.streams.of(slot).in_flight(slot) else { return };
         let place = self.place(piece.call);
         self.calls[place].encode(piece, tensors.get(piece.call), lanes);
     }
@@ -224,7 +276,7 @@ impl Schedule {
         tensors: &mut dyn Tensors,
         chunk: &mut [u8],
     ) -> Option<Encoding> {
-        let (piece, _) = self.streams.in_flight(slot)?;
+        let (piece, _) = self.streams.of(slot).in_flight(slot)?;
         let layout = &self.calls[self.place(piece.call)];
         let encoding = layout.widened(piece)?;
         layout.encode_floats(piece, tensors.get(piece.call).input(), chunk);
@@ -235,7 +287,8 @@ impl Schedule {
     /// call's, the slot is spoiled.
     pub(super) fn complete(&mut self, result: &Packet<'_>, tensors: &mut dyn Tensors) {
         let slot = result.header.slot;
-        let Some((chunk, (piece, _))) = self.chunk(slot).zip(self.streams.in_flight(slot)) else {
+        let Some((chunk, (piece, _))) = self.chunk(slot).zip(self.streams.of(slot).in_flight(slot))
+        else {
             return;
         };
         let (number, place) = (piece.call, self.place(piece.call));
@@ -250,13 +303,13 @@ impl Schedule {
         };
         let lanes = layout.result_bytes(piece, encoding).and_then(|bytes| lanes.get(..bytes));
         let Some(lanes) = lanes.filter(|_| result.header.check == chunk.header.check) else {
-            self.streams.spoil(slot);
+            self.streams.of_mut(slot).spoil(slot);
             self.spoiled = Some(self.spoiled.map_or(number, |known| known.min(number)));
             return;
         };
         if let Some(last) = self.last_rounds.get_mut(usize::from(slot.0)) {
             // Most rounds need no copy, which would cost as much as decoding them.
-            last.in_tensor = match (self.streams.continues(slot, number), is_credit) {
+            last.in_tensor = match (self.streams.of(slot).continues(slot, number), is_credit) {
                 (false, _) => None,
                 (true, true) => Some(InTensor::Contribution(piece.clone())),
                 (true, false) => layout.stored_at(piece).map(|it| InTensor::Result(number, it)),
@@ -275,7 +328,7 @@ impl Schedule {
             last.chunk = Some(kept);
         }
         layout.complete(piece, (!is_credit).then_some((encoding, lanes)), tensor);
-        self.streams.complete(slot);
+        self.streams.of_mut(slot).complete(slot);
         self.results += 1;
         self.finish_calls();
     }

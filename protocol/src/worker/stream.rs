@@ -7,9 +7,6 @@ use std::ops::Range;
 use super::layout::{Piece, Span};
 use crate::SlotIndex;
 
-/// Free slots that have a chunk, in the order that they came to.
-pub type Ready = VecDeque<SlotIndex>;
-
 #[derive(Clone)]
 enum State {
     Free,
@@ -31,6 +28,11 @@ pub struct Stream {
     slots: Vec<Slot>,
     /// Each span with the position of its first chunk.
     spans: VecDeque<(u64, Span)>,
+    /// The free slots that have a chunk, each with its position, in that order.
+    ready: VecDeque<(u64, usize)>,
+    in_flight: usize,
+    /// Chunks that have had their results.
+    pub answered: u64,
     /// Positions before this have a chunk.
     end: u64,
     /// No position from this on has been sent.
@@ -41,16 +43,12 @@ impl Stream {
     pub fn new(slots: Range<usize>) -> Self {
         let free = |position| Slot { position, rounds: 0, state: State::Free };
         let (base, slots) = (slots.start, (0..slots.len() as u64).map(free).collect());
-        Self { base, slots, spans: VecDeque::new(), end: 0, frontier: 0 }
+        let (spans, ready) = Default::default();
+        Self { base, slots, spans, ready, in_flight: 0, answered: 0, end: 0, frontier: 0 }
     }
 
-    pub fn slots(&self) -> usize {
-        self.slots.len()
-    }
-
-    /// Whether `slot` is one of its own, or of an earlier stream.
-    pub fn reaches(&self, slot: SlotIndex) -> bool {
-        usize::from(slot.0) < self.base + self.slots.len()
+    pub fn slots(&self) -> Range<usize> {
+        self.base..self.base + self.slots.len()
     }
 
     fn index(&self, slot: SlotIndex) -> usize {
@@ -67,7 +65,7 @@ impl Stream {
         self.end
     }
 
-    pub fn append(&mut self, span: Span, ready: &mut Ready) {
+    pub fn append(&mut self, span: Span) {
         let positions: Range<u64> = self.end..self.end + span.chunks() as u64;
         if !positions.is_empty() {
             self.spans.push_back((self.end, span));
@@ -76,9 +74,13 @@ impl Stream {
         for position in positions.take(self.slots.len()) {
             let index = (position % self.slots.len() as u64) as usize;
             if self.slots[index].position == position {
-                ready.push_back(SlotIndex((self.base + index) as u16));
+                self.ready.push_back((position, index));
             }
         }
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
     }
 
     /// The span that holds a position before the end.
@@ -86,16 +88,23 @@ impl Stream {
         self.spans.get(self.spans.partition_point(|it| it.0 <= position).checked_sub(1)?)
     }
 
-    /// Puts the chunk of a ready slot in flight, and says whose it is.
-    pub fn take(&mut self, slot: SlotIndex) -> Option<u64> {
-        let index = self.index(slot);
-        let position = self.slots[index].position;
+    /// Puts the first ready chunk in flight, unless `window` are, and gives its slot and its call.
+    ///
+    /// A chunk behind the frontier goes whatever the window. So the rank whose frontier is last gets
+    /// results for all that it has sent, and ranks whose windows differ cannot hold each other up.
+    pub fn take(&mut self, window: usize) -> Option<(SlotIndex, u64)> {
+        let &(position, index) = self.ready.front()?;
+        if position >= self.frontier && self.in_flight >= window {
+            return None;
+        }
+        self.ready.pop_front();
+        self.in_flight += 1;
         let (first, span) = self.span_at(position)?;
         let piece = span.piece((position - first) as usize);
         let call = piece.call;
         self.slots[index].state = State::InFlight(piece);
         self.frontier = self.frontier.max(position + 1);
-        Some(call)
+        Some((SlotIndex((self.base + index) as u16), call))
     }
 
     /// The chunk in flight in a slot, and how many rounds the slot has run before it.
@@ -117,14 +126,20 @@ impl Stream {
         next < self.end && self.span_at(next).is_some_and(|(_, span)| span.whole.call == number)
     }
 
-    pub fn complete(&mut self, slot: SlotIndex, ready: &mut Ready) {
+    pub fn complete(&mut self, slot: SlotIndex) {
         let (index, step) = (self.index(slot), self.slots.len() as u64);
         let state = &mut self.slots[index];
         state.position += step;
         state.rounds = state.rounds.wrapping_add(1);
         state.state = State::Free;
-        if state.position < self.end {
-            ready.push_back(slot);
+        (self.in_flight, self.answered) = (self.in_flight - 1, self.answered + 1);
+        let entry = (state.position, index);
+        match self.ready.back() {
+            _ if state.position >= self.end => {}
+            Some(last) if *last > entry => {
+                self.ready.insert(self.ready.partition_point(|it| *it < entry), entry)
+            }
+            _ => self.ready.push_back(entry),
         }
     }
 

@@ -51,10 +51,10 @@ pub struct World<'a, const BITS: u32> {
 impl<'a, const BITS: u32> World<'a, BITS> {
     pub fn new(trial: &'a Trial) -> Self {
         let scenario = &trial.scenario;
-        let mut network = Network::new(scenario.link, scenario.seed);
-        let switches = 0..=scenario.parents.len();
-        let switches =
-            switches.map(|index| Some(Switch::start(index, trial, &mut network))).collect();
+        let mut network = Network::new(scenario.link, trial.servers.clone(), scenario.seed);
+        let switches = (0..trial.switches())
+            .map(|index| Some(Switch::start(index, trial, &mut network)))
+            .collect();
         let (processes, runs, damage, outcome, moved) = Default::default();
         Self { trial, network, switches, processes, runs, damage, outcome, moved }
     }
@@ -78,6 +78,7 @@ impl<'a, const BITS: u32> World<'a, BITS> {
                 eprintln!("{:13.9} {}{event}", now.as_secs_f64(), self.describe_ends(&event));
             }
             match event {
+                Event::Forward { from, to, bytes } => self.network.forward(from, to, bytes),
                 Event::Packet { from, to, bytes } if !self.is_cut(from, to) => {
                     self.deliver(self.network.owners[&to], Input::Packet(from, bytes))?;
                 }
@@ -96,11 +97,10 @@ impl<'a, const BITS: u32> World<'a, BITS> {
     /// Whether the controller still has a job or its slots. After harm it may take until a timeout
     /// to notice that they have gone.
     fn holds_anything(&self) -> bool {
-        let root = self.switches[0].as_ref().filter(|_| self.outcome.struck_at.is_empty());
-        let status = root.and_then(|it| it.controller.status());
-        status.is_some_and(|it| {
-            !it.jobs.is_empty() || it.switches.iter().any(|it| it.memory_used > 0)
-        })
+        let switches = self.switches.iter().flatten().filter(|_| self.outcome.struck_at.is_empty());
+        switches
+            .filter_map(|it| it.controller.status())
+            .any(|it| !it.jobs.is_empty() || it.switches.iter().any(|it| it.memory_used > 0))
     }
 
     fn launch(&mut self, index: usize, restarts: usize) -> Run {

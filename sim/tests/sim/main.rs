@@ -5,4 +5,5 @@ mod fuzz;
 mod goodput;
 mod model;
 mod seeds;
+mod servers;
 mod trials;

@@ -51,6 +51,9 @@ fn every_trial_gives_the_reference_bits_or_names_the_cause_in_time() {
         survived(it)
             && trial.scenario.jobs[0].calls.iter().any(|it| Call::packed_bits(it).is_some())
     });
+    reached("that, with one of several servers lost", 100, &|trial, it| {
+        survived(it) && trial.servers.len() > 1
+    });
     let takes = |it: &Outcome, path| it.endings.iter().any(|it| it.paths.contains(&path));
     reached("a job in shared memory", 100, &|_, it| takes(it, Path::SharedMemory));
     reached("calls on and off a live switch", 20, &|_, it| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use switchsum_protocol::call::Collective;
 use switchsum_protocol::control::{
-    JobReport, JobState, JobStatus, RankStatus, Report, SwitchStatus,
+    JobReport, JobState, JobStatus, RankStatus, Report, Share, SwitchStatus,
 };
 use switchsum_protocol::failure::{name_ranks, printable};
 
@@ -46,7 +46,7 @@ fn counts(counts: &BTreeMap<String, u64>) -> String {
 }
 
 fn draw_job(
-    JobReport { status: job, path, .. }: &JobReport,
+    JobReport { status: job, path, shares, .. }: &JobReport,
     switches: &[SwitchStatus],
     lines: &mut Vec<String>,
 ) {
@@ -66,6 +66,11 @@ fn draw_job(
     if !job.waiting_for.is_empty() {
         let to = if job.state == JobState::Forming { " to join" } else { "" };
         lines.push(format!("  waiting for {}{to}", name_ranks(job.waiting_for.iter().copied())));
+    }
+    for (index, Share { switch, share, .. }) in shares.iter().enumerate() {
+        let (label, who) =
+            (if index == 0 { "shares" } else { "" }, switch.as_deref().unwrap_or("the ranks"));
+        lines.push(format!("  {label:6} {:3.0}%  {}", 100.0 * share, printable(who)));
     }
     // A job that holds no slots has no tree of its own: show how its ranks reach the root.
     let top = job.tree.first().copied().unwrap_or(0);

@@ -7,6 +7,7 @@ mod coding;
 mod piece;
 mod scales;
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 pub use self::coding::store_bytes;
@@ -125,6 +126,8 @@ pub struct Layout {
     pub number: u64,
     pub call: Call,
     pub check: u32,
+    /// Its data is shared among several reducers.
+    pub is_spread: bool,
     /// Chunks given to a stream, sent, and answered.
     pub dealt: usize,
     pub sent: usize,
@@ -137,8 +140,8 @@ pub struct Layout {
     /// The stripes before these have had their leads dealt, and have been dealt themselves.
     led: usize,
     spanned: usize,
-    /// A stripe's second span.
-    second: Option<Span>,
+    /// What is left to deal of the last of those.
+    spans: VecDeque<Span>,
     /// About how many chunks a stripe takes.
     stripe_chunks: usize,
     scales: Scales,
@@ -200,6 +203,7 @@ impl Layout {
             number,
             call,
             check: call.check(number),
+            is_spread: false,
             dealt: 0,
             sent: 0,
             answered: 0,
@@ -211,7 +215,7 @@ impl Layout {
             stripes,
             led: 0,
             spanned: 0,
-            second: None,
+            spans: VecDeque::new(),
             scales,
             packing,
             widening: shape.widening(&call),
@@ -241,7 +245,7 @@ impl Layout {
     }
 
     pub fn has_spans(&self) -> bool {
-        self.spanned < self.stripes.len() || self.second.is_some()
+        self.spanned < self.stripes.len() || !self.spans.is_empty()
     }
 
     /// The next chunk for the lead slots.
@@ -266,49 +270,72 @@ impl Layout {
         Some(Span::new(Piece::new(self.number, payload, range, None), count))
     }
 
-    /// The next chunks for the data slots, which may be none, if all that they depend on has come.
-    pub fn next_span(&mut self) -> Option<Span> {
+    /// The next chunks for the data slots, up to `most`, if all that they depend on has come.
+    pub fn next_span(&mut self, most: usize) -> Option<Span> {
         // Upper halves are remembered for one stripe, and must all have come before its lower ones go.
-        let is_first = self.spanned == 0;
-        if !self.has_spans() || (self.method == Method::Halves && !is_first && !self.is_idle()) {
+        let awaits_halves = |this: &Self| {
+            let is_lower = |it: &Span| matches!(it.whole.payload, Payload::Lower);
+            let is_between = this.spanned > 0 && this.spans.front().is_none_or(is_lower);
+            this.method == Method::Halves && is_between && !this.is_idle()
+        };
+        while !awaits_halves(self) && self.spans.is_empty() && self.has_spans() {
+            self.cut_stripe()?;
+        }
+        if most == 0 || awaits_halves(self) {
             return None;
         }
-        let span = self.second.take().or_else(|| self.cut_stripe())?;
+        let mut span = self.spans.pop_front()?;
+        if span.chunks() > most {
+            self.spans.push_front(span.split_off(most));
+        }
         self.dealt += span.chunks();
         Some(span)
     }
 
-    fn cut_stripe(&mut self) -> Option<Span> {
+    fn cut_stripe(&mut self) -> Option<()> {
         let (mut stripe, owner) = self.stripes.get(self.spanned);
         if self.method == Method::Scaled && !self.scales.are_merged(&stripe) {
             return None;
         }
         self.spanned += 1;
         let (number, per_chunk) = (self.number, self.per_chunk);
+        let span =
+            |payload, stripe| Span::new(Piece::new(number, payload, stripe, owner), per_chunk);
         match self.method {
-            Method::Plain => stripe.start = stripe.end.min(per_chunk),
-            Method::Owned => {}
+            Method::Plain => {
+                stripe.start = stripe.end.min(per_chunk);
+                self.spans.push_back(span(self.payload, stripe));
+            }
+            Method::Owned => self.spans.push_back(span(self.payload, stripe)),
             Method::Halves => {
-                let lower = Piece::new(number, Payload::Lower, stripe.clone(), owner);
-                self.second = Some(Span::new(lower, per_chunk));
+                self.spans.extend([self.payload, Payload::Lower].map(|it| span(it, stripe.clone())))
             }
             Method::Scaled => {
                 let dense = stripe.len().div_ceil(per_chunk);
                 let [finite, others] = self.scales.sort(stripe);
+                self.spans.push_back(Span::new(
+                    Piece::of_runs(number, self.payload, finite, owner),
+                    per_chunk,
+                ));
                 if others.len() > 0 {
                     let Self { call: Call { data_type, .. }, shape, .. } = *self;
                     let codec = Codec::new(data_type, self.reduction(), shape.world, true);
                     let whole = Piece::of_runs(number, Payload::Values(codec), others, owner);
-                    self.second = Some(Span::new(whole, shape.lanes / codec.lanes_per_element()));
+                    self.spans.push_back(Span::new(whole, shape.lanes / codec.lanes_per_element()));
                 }
-                let span =
-                    Span::new(Piece::of_runs(number, self.payload, finite, owner), per_chunk);
-                let chunks = span.chunks() + self.second.as_ref().map_or(0, Span::chunks);
+                let chunks = self.spans.iter().map(Span::chunks).sum::<usize>();
                 self.stripe_chunks = chunks.max(dense.div_ceil(MOST_SPARSE));
-                return Some(span);
             }
         }
-        Some(Span::new(Piece::new(number, self.payload, stripe, owner), per_chunk))
+        self.spans.retain(|it| it.chunks() > 0);
+        Some(())
+    }
+
+    /// If it is spread and has chunks that could be dealt: about how many it has left.
+    pub fn chunks_left(&self) -> Option<usize> {
+        let cut = self.spans.iter().map(Span::chunks).sum::<usize>();
+        (self.is_spread && cut > 0)
+            .then(|| cut + (self.stripes.len() - self.spanned) * self.stripe_chunks)
     }
 
     /// About how many data chunks wait for scales that have been dealt.
