@@ -1,35 +1,58 @@
 """What the comparison measures."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 KIB = 1 << 10
 MIB = 1 << 20
-ALL = ("switch", "ring", "mpi", "gloo")
-DIRECT = ("direct", "mpi", "gloo")
-CONTENDERS = tuple(dict.fromkeys(ALL + DIRECT))
+PEERS = ("mpi", "gloo")
+MPI, GLOO = PEERS[:1], PEERS[1:]
+ALL = ("switch", "ring", *PEERS)
+DIRECT = ("direct", *PEERS)
+DEFAULT = ("auto", *PEERS)
+CONTENDERS = tuple(dict.fromkeys(DEFAULT + ALL + DIRECT))
 # The names under which another build of switchsum runs beside ours.
 BASELINES = {"switch": "baseline_switch", "ring": "baseline_ring"}
 # The rack's shaper saves up this much while a link is idle.
 BURST_BYTES = 256 * KIB
+# The least speed against the faster peer that any case may have, and one of under 64 KiB.
+FLOOR, SMALL_FLOOR = 0.95, 1.0
+
+TYPES = ("f32", "bf16", "f16", "i8", "f64", "i64")
+REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter")
+COLLECTIVES = (*REDUCTIONS, "broadcast", "all_gather", "all_to_all", "gather", "scatter")
+# Steps of training, which stand where a collective does. The second queues its all-gathers.
+STEPS = ("fsdp2", "fsdp2_queued")
 
 
 @dataclass(frozen=True)
 class Links:
-    """One rack. `rate` is in Mbit/s, and None for unshaped links."""
+    """One rack. `rate` is in Mbit/s, and None for unshaped links; `delay` is in milliseconds.
+
+    By default each rank has a host of its own.
+    """
 
     ranks: int
     rate: int | None
     loss: float = 0.0
+    hosts: int | None = None
+    delay: int = 0
 
     def options(self) -> list[str]:
         shaped = ["--rate", f"{self.rate}mbit"] if self.rate else []
         lossy = ["--loss", str(self.loss)] if self.loss else []
-        return ["-n", str(self.ranks), *shaped, *lossy]
+        shared = ["--hosts", str(self.hosts)] if self.hosts else []
+        long = ["--delay", f"{self.delay}ms"] if self.delay else []
+        return ["-n", str(self.ranks), *shaped, *lossy, *shared, *long]
 
 
 @dataclass(frozen=True)
 class Case:
-    """One row of a table. `size` is the output's bytes, and `slots` the pool if not the default."""
+    """One row of a table. `size` is as in `switchsum bench`; `slots` is a pool of our choosing.
+
+    For a step, `size` is that of the parameters in bf16, and `data_type` that of the gradients.
+    """
 
     links: Links
     size: int
@@ -37,29 +60,95 @@ class Case:
     contenders: tuple[str, ...] = ALL
     data_type: str = "f32"
     collective: str = "all_reduce"
-    min_warmup: int = 0
+    bits: int = 32
+    # The share of blocks that are zero on all ranks.
+    zeros: float = 0.0
+    # Reduction servers on a bridge, in place of a switch between the ranks.
+    servers: int = 0
+    # A cell of the grid, which asks only whether switchsum is slower than a peer.
+    is_cell: bool = False
+    # The speed that we aim for, as a multiple of that of the fastest of some peers.
+    targets: dict[tuple[str, ...], float] = field(default_factory=dict, compare=False)
 
     @property
     def calls(self) -> int:
-        """Enough to move 8 MiB, which is long against the burst; small calls wait on latency."""
-        return max(1, min(200, 8 * MIB // self.size))
+        """Enough to send 8 MiB, which is long against the burst; small calls wait on latency."""
+        width = 16 if self.data_type in ("bf16", "f16") else 32
+        sent = self.size * (1 - self.zeros) * min(1, self.bits / width)
+        return min(200, math.ceil(8 * MIB / sent))
 
     @property
     def warmup(self) -> int:
-        return max(self.min_warmup, self.calls // 10)
+        """A large call on short, shaped links needs none: calls of 1 MiB opened the windows."""
+        # Servers' shares, like the window of a long link, take a call to settle.
+        is_needed = self.size <= MIB or not self.links.rate or self.links.delay or self.servers
+        return max(1, self.calls // 10) if is_needed else 0
+
+    def for_peers(self) -> "Case":
+        """The peers send every byte whatever it means, so one run of theirs serves many cases."""
+        is_moved = self.collective in COLLECTIVES and self.collective not in REDUCTIONS
+        data_type = "f32" if is_moved else self.data_type
+        return replace(self, bits=32, zeros=0.0, servers=0, data_type=data_type)
+
+    def admits(self, contender: str) -> bool:
+        # Open MPI has no sum of 16-bit floats.
+        return contender != "mpi" or self.for_peers().data_type not in ("bf16", "f16")
 
     def turns(self, repeats: int) -> int:
         """Where no link sets the pace, times vary with whatever else the CPU does."""
         return repeats if self.links.rate else 3 * repeats
 
 
-def direct_case(collective: str, data_type: str, size: int) -> Case:
-    # Open MPI has no bf16.
-    contenders = tuple(it for it in DIRECT if (it, data_type) != ("mpi", "bf16"))
-    # The peers' connections stay open between turns and ours do not, which a short call would feel.
-    warmup = int(size < 64 * MIB)
-    return Case(Links(4, 500), size, None, contenders, data_type, collective, warmup)
+FOUR = Links(4, 500)
+PLAIN = Case(FOUR, 0, contenders=DEFAULT)
+TWO_HOSTS, FOUR_HOSTS = Links(8, 500, hosts=2), Links(8, 500, hosts=4)
 
+
+def row(
+    targets: dict[tuple[str, ...], float], sizes: tuple[int, ...] = (8, 64), **unlike_plain: Any
+) -> list[Case]:
+    """A row of the table, at some sizes in MiB."""
+    return [replace(PLAIN, size=size * MIB, targets=targets, **unlike_plain) for size in sizes]
+
+
+def grid(sizes: tuple[int, ...], contenders: tuple[str, ...]) -> list[Case]:
+    return [
+        Case(Links(ranks, 500), size, None, contenders, data_type, collective, is_cell=True)
+        for ranks in (2, 4, 8)
+        for collective in COLLECTIVES
+        for size in sizes
+        for data_type in ("f32", "bf16", "i8")
+    ]
+
+
+TABLE: dict[str, list[Case]] = {
+    "types": [
+        case for it in TYPES for case in row({PEERS: 1.45 if it == "f32" else 1.4}, data_type=it)
+    ],
+    "collectives": [
+        *row({PEERS: 0.97}, collective="all_gather"),
+        *row({GLOO: 1.85, PEERS: FLOOR}, collective="reduce_scatter"),
+        *row({PEERS: FLOOR}, collective="reduce"),
+        *row({PEERS: FLOOR}, collective="broadcast"),
+    ],
+    "hosts": [
+        *row({GLOO: 1.5, MPI: 0.95}, links=TWO_HOSTS),
+        *row({GLOO: 1.5, MPI: 1.35}, links=FOUR_HOSTS),
+        *row({GLOO: 0.85}, links=FOUR_HOSTS, data_type="bf16"),
+        *row({GLOO: 1.6}, links=FOUR_HOSTS, data_type="bf16", bits=16),
+    ],
+    "one_host": row({MPI: 1.3}, (64,), links=Links(4, None, hosts=1)),
+    "zeros": row({PEERS: 6}, zeros=0.9),
+    "bits": [*row({PEERS: 2.7}, bits=16), *row({PEERS: 5}, bits=8)],
+    "fsdp": [
+        case
+        for step in STEPS
+        for it in ("bf16", "f32")
+        for case in row(
+            {GLOO: 1.6}, (16,), contenders=("auto", "gloo"), collective=step, data_type=it
+        )
+    ],
+}
 
 SERIES: dict[str, list[Case]] = {
     "size": [Case(Links(8, 1000), 4**power) for power in range(1, 15)],
@@ -71,7 +160,7 @@ SERIES: dict[str, list[Case]] = {
     "pool": [Case(Links(4, 1000), 16 * MIB, 4**power, ("switch",)) for power in range(1, 7)],
     "growth": [Case(Links(4, 1000), 640 * MIB, None, ("switch",))],
     "direct": [
-        direct_case(collective, data_type, size * MIB)
+        Case(FOUR, size * MIB, None, DIRECT, data_type, collective)
         for collective, data_types in (
             ("all_reduce", ("f32", "bf16", "i8")),
             ("all_gather", ("f32",)),
@@ -80,4 +169,18 @@ SERIES: dict[str, list[Case]] = {
         for data_type in data_types
         for size in (8, 64)
     ],
+    **TABLE,
+    "table": [case for cases in TABLE.values() for case in cases],
+    "links": [
+        *row({PEERS: 1.2}, (64,), links=Links(4, None)),
+        *row({PEERS: 1.7}, (64,), links=Links(8, 1000)),
+        *row({PEERS: FLOOR}, (64,), links=Links(4, 1000, delay=10)),
+    ],
+    "servers": [
+        case
+        for servers, target in ((1, 1.08), (2, 1.18), (4, 1.35))
+        for case in row({PEERS: target}, (64,), servers=servers)
+    ],
+    "grid": grid((64 * KIB, MIB, 16 * MIB), DEFAULT),
+    "small_grid": grid((256, 16 * KIB), ("auto", "gloo")),
 }

@@ -4,35 +4,29 @@ import json
 import os
 import select
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from typing import IO, Any, Protocol
 
-from .cases import BASELINES, MIB, Case, Links
+from . import mpi_algorithms
+from .cases import BASELINES, MIB, STEPS, Case, Links
+from .mpi_algorithms import OWN_CHOICE, Algorithm
 
-PEERS = Path(__file__).parent / "peers"
-PATIENCE_SECONDS = 300
-# In the order of the tuned component's numbers, without those for two ranks only.
-MPI_ALGORITHMS = {
-    "all_reduce": (
-        "its own choice",
-        "basic linear",
-        "reduce and broadcast",
-        "recursive doubling",
-        "ring",
-        "segmented ring",
-        "Rabenseifner",
-    ),
-    "all_gather": ("its own choice", "linear", "Bruck", "recursive doubling", "ring", "neighbor"),
-    "all_to_all": ("its own choice", "linear", "pairwise", "modified Bruck", "linear sync"),
-}
+ROOT = Path(__file__).resolve().parents[2]
+TIMEOUT_SECONDS = 300
+# A peer whose small calls are slow makes only as many as fit in this.
+TURN_SECONDS = 0.25
+# An algorithm whose first trial is within this factor of the best has two longer ones.
+CLOSE = 1.25
 
 Answer = dict[str, Any]
+# Each contender's turns at each case.
+Answers = dict[Case, dict[str, list[Answer]]]
 
 
 class BenchError(Exception):
@@ -44,6 +38,15 @@ class Programs:
     switchsum: Path
     mpi_rank: Path
     baseline: Path | None
+    # A folder that holds our Python package, if a case needs it.
+    package: Path | None
+
+
+def open_mpi(name: str) -> str:
+    """One of Open MPI's programs. Debian gives them a suffix, as MPICH's have the same names."""
+    if found := shutil.which(f"{name}.openmpi") or shutil.which(name):
+        return found
+    raise BenchError("Open MPI is missing; install openmpi-bin and libopenmpi-dev")
 
 
 class Contender(Protocol):
@@ -57,24 +60,41 @@ class Switchsum:
     def __init__(self, program: Path, algorithm: str) -> None:
         self.program, self.algorithm = str(program), algorithm
 
+    def flags(self, case: Case) -> str:
+        """Those that a case does not need are left out, as a baseline may be older than they."""
+        flags = f"--algorithm {self.algorithm} -d {case.data_type} --json -e {case.size}"
+        # The peers' connections stay open between turns. A first size of 1 MiB opens ours.
+        flags += f" -b {MIB} -i {case.size - MIB}" if case.size > MIB else f" -b {case.size}"
+        if case.zeros or case.bits < 32:
+            # In one batch: the burst that a link saves up between batches would flatter these.
+            flags += f" --zeros {case.zeros}" if case.zeros else f" --bits {case.bits}"
+            flags += f" -m {case.calls} -z 2 -n 1 -w 0"
+        else:
+            flags += f" -n {case.calls} -w {case.warmup}"
+        return flags + (
+            "" if case.collective == "all_reduce" else f" --collective {case.collective}"
+        )
+
     def measure(self, case: Case) -> Answer:
-        target = "emulator" if self.algorithm == "switch" else "bridge"
-        rack = [*case.links.options(), "--target", target]
+        has_switch = self.algorithm in ("auto", "switch") and not case.servers
+        rack = [*case.links.options(), "--target", "emulator" if has_switch else "bridge"]
+        if case.servers:
+            rack += ["--servers", str(case.servers)]
         if case.slots:
             rack += ["--slots", str(case.slots), "--switch-memory", "64M"]
-        bench = f"-b {case.size} -e {case.size} -n {case.calls} -w {case.warmup} --json"
-        command = [self.program, "run", *rack, "--", self.program, "bench", *bench.split()]
-        command += ["--algorithm", self.algorithm, "-d", case.data_type]
-        # A baseline may be older than this flag, and than the key `path`.
-        if case.collective != "all_reduce":
-            command += ["--collective", case.collective]
-        ran = subprocess.run(command, capture_output=True, text=True, check=False)
+        bench = [self.program, "bench", *self.flags(case).split()]
+        command = [self.program, "run", *rack, "--", *bench]
+        ran = subprocess.run(
+            command, capture_output=True, text=True, check=False, timeout=TIMEOUT_SECONDS
+        )
         if ran.returncode != 0:
             raise BenchError(f"{shlex.join(command)} failed:\n{ran.stderr}")
-        row = json.loads(ran.stdout)
-        if (path := row.get("path", row["algorithm"])) != self.algorithm:
+        row = json.loads(ran.stdout.splitlines()[-1])
+        path = row.get("path", row["algorithm"])
+        if self.algorithm not in ("auto", path):
             raise BenchError(f"{shlex.join(command)} took the path {path}")
-        return {key: row[key] for key in ("time_us", "wrong", "retransmits", "slots", "lanes")}
+        keys = ("time_us", "wrong", "retransmits", "slots", "lanes", "bytes_sent")
+        return {"path": path, **{key: row[key] for key in keys}}
 
 
 class Peer:
@@ -82,10 +102,13 @@ class Peer:
 
     answers: IO[bytes]
 
-    def __init__(self, programs: Programs, links: Links, stack: ExitStack) -> None:
+    def __init__(
+        self, programs: Programs, links: Links, stack: ExitStack, target: str = "bridge"
+    ) -> None:
         self.stack = stack
-        self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.run = [str(programs.switchsum), "run", *links.options(), "--target", "bridge", "--"]
+        # Open MPI's shared memory is files in here, which a killed rank would leave behind.
+        self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+        self.run = [str(programs.switchsum), "run", *links.options(), "--target", target, "--"]
         self.pipes = []
         for rank in range(links.ranks):
             os.mkfifo(self.directory / str(rank))
@@ -105,14 +128,14 @@ class Peer:
         return process.pid, process.stdout
 
     def read(self, output: IO[bytes]) -> bytes:
-        is_ready = select.select([output], [], [], PATIENCE_SECONDS)[0]
+        is_ready = select.select([output], [], [], TIMEOUT_SECONDS)[0]
         line = output.readline() if is_ready else b""
         if not line:
             log = (self.directory / "log").read_text(errors="replace")
             raise BenchError(f"{type(self).__name__} gave no answer:\n{log}")
         return line
 
-    def order(self, case: Case, calls: int, warmup: int, algorithm: int = 0) -> Answer:
+    def order(self, case: Case, calls: int, warmup: int, algorithm: str = "") -> Answer:
         text = f"{case.collective} {case.data_type} {case.size} {calls} {warmup} {algorithm}\n"
         for pipe in self.pipes:
             os.write(pipe, text.encode())
@@ -121,77 +144,119 @@ class Peer:
         answer: Answer = json.loads(line)
         return answer
 
+    def take_turn(self, case: Case, algorithm: str = "") -> Answer:
+        calls, warmup, wrong = case.calls, case.warmup, 0
+        if case.size < MIB:
+            first = self.order(case, 3, 1, algorithm)
+            calls = max(10, min(calls, int(TURN_SECONDS * 1e6 / first["time_us"])))
+            warmup, wrong = calls // 10, first["wrong"]
+        answer = self.order(case, calls, warmup, algorithm)
+        return {**answer, "calls": calls, "wrong": answer["wrong"] + wrong}
 
-class Gloo(Peer):
-    def __init__(self, programs: Programs, links: Links, stack: ExitStack) -> None:
-        super().__init__(programs, links, stack)
-        rank = [sys.executable, str(PEERS / "gloo_rank.py"), str(self.directory)]
-        _, self.answers = self.start(self.run + rank)
+
+class PyTorch(Peer):
+    """Ranks of `torch.distributed`, on Gloo or on our backend."""
+
+    def __init__(self, programs: Programs, links: Links, stack: ExitStack, backend: str) -> None:
+        super().__init__(programs, links, stack, "bridge" if backend == "gloo" else "emulator")
+        folders = os.pathsep.join(str(it) for it in (ROOT, programs.package) if it)
+        rank = [
+            "env",
+            f"PYTHONPATH={folders}",
+            sys.executable,
+            "-m",
+            f"{__package__}.peers.torch_rank",
+        ]
+        _, self.answers = self.start([*self.run, *rank, str(self.directory), backend])
         # It opens the connections and their windows, and shows that all ranks are up.
         self.order(Case(links, MIB), 1, 0)
 
     def measure(self, case: Case) -> Answer:
-        return self.order(case, case.calls, case.warmup)
+        return self.take_turn(case)
 
 
 class OpenMpi(Peer):
-    """Open MPI over TCP alone, with `switchsum exec` as its launch agent."""
+    """Open MPI with `switchsum exec` as its launch agent: TCP, and shared memory within a host."""
 
     def __init__(self, programs: Programs, links: Links, stack: ExitStack) -> None:
         super().__init__(programs, links, stack)
-        rack, hosts = self.start([*self.run, "sh", "-c", "echo; exec sleep infinity"])
-        for _ in range(links.ranks):
-            self.read(hosts)
+        rack, hosts = self.start([*self.run, "sh", "-c", "uname -n; exec sleep infinity"])
+        # A host is named once for each of its ranks, and neighbouring ranks share one.
+        names = [self.read(hosts).decode().strip() for _ in range(links.ranks)]
+        names.sort(key=lambda name: (len(name), name))
         enter = [str(programs.switchsum), "exec", "--rack", str(rack)]
         settings = {
             "plm_rsh_agent": " ".join([*enter, "--shell"]),
             "plm_rsh_no_tree_spawn": "1",
             "orte_tmpdir_base": str(self.directory),
             "pml": "ob1",
-            "btl": "tcp,self",
+            "btl": "tcp,vader,self",
+            "btl_vader_backing_directory": str(self.directory),
             "btl_tcp_if_include": "eth0",
             "oob_tcp_if_include": "eth0",
             "coll_tuned_use_dynamic_rules": "1",
             "mpi_yield_when_idle": str(int(links.ranks > len(os.sched_getaffinity(0)))),
         }
-        command = [*enter, "rank0", "--", "mpirun", "--allow-run-as-root", "--bind-to", "none"]
-        command += ["--host", ",".join(f"rank{rank}" for rank in range(links.ranks))]
+        command = [*enter, names[0], "--", open_mpi("mpirun"), "--allow-run-as-root"]
+        command += ["--bind-to", "none", "--host", ",".join(names)]
         command += [word for setting in settings.items() for word in ("--mca", *setting)]
         _, self.answers = self.start([*command, str(programs.mpi_rank), str(self.directory)])
-        self.order(Case(links, MIB), 1, 0)
-        self.best: dict[Case, int] = {}
+        first = self.order(Case(links, MIB), 1, 0, OWN_CHOICE.words("all_reduce"))
+        # The hosts are one machine, so nothing but Open MPI's own view keeps their memory apart.
+        if first["hosts"] != (links.hosts or links.ranks):
+            raise BenchError(f"Open MPI sees {first['hosts']} hosts in {links}")
+        self.best: dict[Case, Algorithm] = {}
 
-    def best_algorithm(self, case: Case) -> int:
-        """Tries them at the case's size, or at one that is already bound by the links."""
-        is_slow = case.links.loss > 0 or (case.links.rate or 1000) < 1000
-        size = min(case.size, (4 if is_slow else 16) * MIB)
-        trial = replace(case, size=size, min_warmup=0)
+    def best_algorithm(self, case: Case) -> Algorithm:
+        """Tries them on f32, at the case's size or at one that is already bound by the links."""
+        links = case.links
+        is_slow = links.loss > 0 or (links.rate or 1000) < 1000
+        size = min(case.size, (4 if is_slow else 16 if links.rate else 64) * MIB)
+        trial = Case(links, size, collective=case.collective)
         if trial not in self.best:
-            candidates = list(range(len(MPI_ALGORITHMS[case.collective])))
-            if case.collective == "all_reduce" and size > MIB:
-                # These put a multiple of the tensor on some link.
-                del candidates[1:4]
-            calls = max(1, case.calls // 4)
-            times: dict[int, list[float]] = {it: [] for it in candidates}
+
+            def try_once(algorithm: Algorithm, calls: int) -> float:
+                words, calls = algorithm.words(case.collective), max(1, calls)
+                return float(self.order(trial, calls, calls // 10, words)["time_us"])
+
+            times = {it: try_once(it, trial.calls // 4) for it in mpi_algorithms.candidates(trial)}
+            ranked = sorted(times, key=times.__getitem__)
+            close = [it for it in ranked[:3] if times[it] < CLOSE * times[ranked[0]]]
             # One short trial would pick by luck.
-            for algorithm in candidates * (1 if size > MIB else 5):
-                times[algorithm].append(self.order(trial, calls, calls // 10, algorithm)["time_us"])
-            # Its own choice comes first, and so wins a tie.
-            self.best[trial] = min(times, key=lambda it: median(times[it]))
+            if len(close) > 1:
+                close.sort(key=lambda it: min(try_once(it, trial.calls // 2) for _ in range(2)))
+            self.best[trial] = close[0]
         return self.best[trial]
 
     def measure(self, case: Case) -> Answer:
         algorithm = self.best_algorithm(case)
-        answer = self.order(case, case.calls, case.warmup, algorithm)
-        return {**answer, "algorithm": MPI_ALGORITHMS[case.collective][algorithm]}
+        answer = self.take_turn(case, algorithm.words(case.collective))
+        return {**answer, "algorithm": algorithm.name}
 
 
-def start(name: str, programs: Programs, links: Links, stack: ExitStack) -> Contender:
-    if name == "mpi":
-        return OpenMpi(programs, links, stack)
-    if name == "gloo":
-        return Gloo(programs, links, stack)
-    for algorithm, baseline in BASELINES.items():
-        if name == baseline and programs.baseline:
-            return Switchsum(programs.baseline, algorithm)
-    return Switchsum(programs.switchsum, name)
+class Contenders:
+    """Those on one kind of links. Each starts at its first turn, and stops with the stack."""
+
+    def __init__(self, programs: Programs, links: Links, stack: ExitStack) -> None:
+        self.programs, self.links, self.stack = programs, links, stack
+        self.running: dict[str, Contender] = {}
+
+    def start(self, name: str) -> Contender:
+        programs = self.programs
+        if name == "mpi":
+            return OpenMpi(programs, self.links, self.stack)
+        if name in ("gloo", "switchsum"):
+            return PyTorch(programs, self.links, self.stack, name)
+        for algorithm, baseline in BASELINES.items():
+            if name == baseline and programs.baseline:
+                return Switchsum(programs.baseline, algorithm)
+        return Switchsum(programs.switchsum, name)
+
+    def measure(self, name: str, case: Case) -> Answer:
+        name = "switchsum" if name == "auto" and case.collective in STEPS else name
+        if name not in self.running:
+            self.running[name] = self.start(name)
+        answer = self.running[name].measure(case)
+        if answer["wrong"]:
+            raise BenchError(f"{name} got {answer['wrong']} elements wrong in {case}")
+        return answer

@@ -1,8 +1,8 @@
 /* One rank of Open MPI in the comparison. It times collectives the way `switchsum bench` does.
  *
- * It reads lines of "collective type bytes calls warm-up algorithm" from the pipe DIRECTORY/rank,
- * where a blocked read costs no CPU while another contender is timed. Rank 0 answers each with a
- * line of JSON. */
+ * It reads lines of "collective type bytes calls warm-up" and then the words of an algorithm (see
+ * mpi_algorithms.py) from the pipe DIRECTORY/rank, where a blocked read costs no CPU while another
+ * contender is timed. Rank 0 is the root, and answers each with a line of JSON. */
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -10,23 +10,24 @@
 #include <string.h>
 
 /* The inputs repeat after PERIOD elements. It is prime, so a part in the wrong place shows. */
-enum { BATCH_BYTES = 16 << 20, PERIOD = 4099, ALGORITHMS = 7 };
-enum collective { ALL_REDUCE, ALL_GATHER, ALL_TO_ALL, COLLECTIVES };
-
-static const struct {
-    const char *name, *setting;
-    int algorithms;
-} collectives[COLLECTIVES] = {
-    {"all_reduce", "coll_tuned_allreduce_algorithm", ALGORITHMS},
-    {"all_gather", "coll_tuned_allgather_algorithm", 6},
-    {"all_to_all", "coll_tuned_alltoall_algorithm", 5},
+enum { BATCH_BYTES = 16 << 20, PERIOD = 4099 };
+/* Those up to BROADCAST work in place. */
+enum collective {
+    ALL_REDUCE, REDUCE, BROADCAST, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL, GATHER, SCATTER, COLLECTIVES
 };
+static const char *const collectives[COLLECTIVES] = {
+    "all_reduce", "reduce", "broadcast", "reduce_scatter", "all_gather", "all_to_all", "gather", "scatter",
+};
+enum type { F32, F64, I8, I64, TYPES };
+static const char *const types[TYPES] = {"f32", "f64", "i8", "i64"};
+static const long widths[TYPES] = {4, 8, 1, 8};
 
 struct order {
     enum collective collective;
     MPI_Comm communicator;
     MPI_Datatype type;
-    /* Bytes in an element and in the output, and elements in the output and in a rank's part. */
+    int is_in_place;
+    /* Bytes in an element and in the tensor, and elements in the tensor and in a rank's part. */
     long width, bytes, count, part;
     /* One period of each rank's input, and then one of their sum. */
     char *periods;
@@ -45,32 +46,64 @@ static char *allocate(long bytes) {
     return memory;
 }
 
-/* The tuned component reads its forced algorithms when a communicator is made. 0 is its own choice. */
-static MPI_Comm communicator_with(int algorithm) {
-    for (int it = 0; it < COLLECTIVES; it++) {
-        int index, count, value = algorithm < collectives[it].algorithms ? algorithm : 0;
-        MPI_T_cvar_handle handle;
-        if (MPI_T_cvar_get_index(collectives[it].setting, &index) != MPI_SUCCESS ||
-            MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) != MPI_SUCCESS ||
-            MPI_T_cvar_write(handle, &value) != MPI_SUCCESS)
-            die("cannot choose the algorithm; this needs Open MPI's tuned component");
-        MPI_T_cvar_handle_free(&handle);
-    }
+static int index_of(const char *name, const char *const *names, int count) {
+    for (int index = 0; index < count; index++)
+        if (!strcmp(name, names[index])) return index;
+    die("bad order");
+    return 0;
+}
+
+static void set_tuned(const char *collective, const char *suffix, int value) {
+    char name[128];
+    int index, count;
+    MPI_T_cvar_handle handle;
+    snprintf(name, sizeof name, "coll_tuned_%s_algorithm%s", collective, suffix);
+    if (MPI_T_cvar_get_index(name, &index) != MPI_SUCCESS ||
+        MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) != MPI_SUCCESS ||
+        MPI_T_cvar_write(handle, &value) != MPI_SUCCESS)
+        die("cannot choose the algorithm; this needs Open MPI's tuned component");
+    MPI_T_cvar_handle_free(&handle);
+}
+
+/* Components are chosen, and the tuned one reads its settings, when a communicator is made. */
+static MPI_Comm communicator_with(const char *component, const char *collective, int algorithm, int segment) {
     MPI_Comm communicator;
-    MPI_Comm_dup(MPI_COMM_WORLD, &communicator);
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "ompi_comm_coll_preference", component);
+    set_tuned(collective, "", algorithm);
+    if (segment) set_tuned(collective, "_segmentsize", segment);
+    MPI_Comm_dup_with_info(MPI_COMM_WORLD, info, &communicator);
+    set_tuned(collective, "", 0);
+    if (segment) set_tuned(collective, "_segmentsize", 0);
+    MPI_Info_free(&info);
     return communicator;
 }
 
+/* The groups of ranks that share memory. */
+static int count_hosts(void) {
+    MPI_Comm host;
+    int place;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &place);
+    int hosts = place == 0;
+    MPI_Allreduce(MPI_IN_PLACE, &hosts, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Comm_free(&host);
+    return hosts;
+}
+
 /* Values stay below a limit that keeps every partial sum exact in the type. */
-static char *make_periods(long width) {
-    char *periods = allocate((world + 1) * PERIOD * width);
-    int limit = width == 1 ? 127 / world : PERIOD;
+static char *make_periods(enum type type) {
+    char *periods = allocate((world + 1) * PERIOD * widths[type]);
+    int limit = type == I8 ? 127 / world : PERIOD;
     for (int i = 0; i < PERIOD; i++) {
         for (int row = 0, sum = 0; row <= world; row++) {
-            int value = row < world ? (i + row) % limit : sum;
+            int value = row < world ? (i + row) % limit : sum, at = row * PERIOD + i;
             sum += value;
-            if (width == 1) ((int8_t *)periods)[row * PERIOD + i] = value;
-            else ((float *)periods)[row * PERIOD + i] = value;
+            if (type == F32) ((float *)periods)[at] = value;
+            else if (type == F64) ((double *)periods)[at] = value;
+            else if (type == I8) ((int8_t *)periods)[at] = value;
+            else ((int64_t *)periods)[at] = value;
         }
     }
     return periods;
@@ -91,22 +124,36 @@ static long walk(const struct order *order, enum action action, int row, long st
 }
 
 static void fill(const struct order *order, long call, char *input, char *output) {
-    long count = order->collective == ALL_GATHER ? order->part : order->count;
-    walk(order, FILL, rank, call * world, input, count);
+    int gives_part = order->collective == ALL_GATHER || order->collective == GATHER;
+    walk(order, FILL, rank, call * world, input, gives_part ? order->part : order->count);
     if (output != input) memset(output, 0xff, order->bytes);
 }
 
 static void run(const struct order *order, char *input, char *output) {
-    if (order->collective == ALL_REDUCE)
-        MPI_Allreduce(MPI_IN_PLACE, output, order->count, order->type, MPI_SUM, order->communicator);
-    else
-        (order->collective == ALL_GATHER ? MPI_Allgather : MPI_Alltoall)(
-            input, order->part, order->type, output, order->part, order->type, order->communicator);
+    MPI_Datatype type = order->type;
+    MPI_Comm ranks = order->communicator;
+    long count = order->count, part = order->part;
+    switch (order->collective) {
+    case ALL_REDUCE: MPI_Allreduce(input == output ? MPI_IN_PLACE : input, output, count, type, MPI_SUM, ranks); break;
+    case REDUCE: MPI_Reduce(rank ? input : MPI_IN_PLACE, output, count, type, MPI_SUM, 0, ranks); break;
+    case BROADCAST: MPI_Bcast(output, count, type, 0, ranks); break;
+    case REDUCE_SCATTER: MPI_Reduce_scatter_block(input, output, part, type, MPI_SUM, ranks); break;
+    case ALL_GATHER: MPI_Allgather(input, part, type, output, part, type, ranks); break;
+    case ALL_TO_ALL: MPI_Alltoall(input, part, type, output, part, type, ranks); break;
+    case GATHER: MPI_Gather(input, part, type, output, part, type, 0, ranks); break;
+    default: MPI_Scatter(input, part, type, output, part, type, 0, ranks);
+    }
 }
 
 static long count_wrong(const struct order *order, long call, char *output) {
-    long wrong = 0, start = call * world + (order->collective == ALL_TO_ALL ? rank * order->part : 0);
-    if (order->collective == ALL_REDUCE) return walk(order, CHECK, world, start, output, order->count);
+    enum collective collective = order->collective;
+    long wrong = 0, start = call * world, own_part = start + rank * order->part;
+    if (rank > 0 && (collective == REDUCE || collective == GATHER)) return 0;
+    if (collective <= BROADCAST)
+        return walk(order, CHECK, collective == BROADCAST ? 0 : world, start, output, order->count);
+    if (collective == REDUCE_SCATTER || collective == SCATTER)
+        return walk(order, CHECK, collective == SCATTER ? 0 : world, own_part, output, order->part);
+    if (collective == ALL_TO_ALL) start = own_part;
     for (int sender = 0; sender < world; sender++)
         wrong += walk(order, CHECK, sender, start, output + sender * order->part * order->width, order->part);
     return wrong;
@@ -116,7 +163,7 @@ static long count_wrong(const struct order *order, long call, char *output) {
 static double time_calls(const struct order *order, long calls, long *wrong) {
     long bytes = order->bytes, most = BATCH_BYTES / bytes > 1 ? BATCH_BYTES / bytes : 1;
     char *inputs = allocate(most * bytes);
-    char *outputs = order->collective == ALL_REDUCE ? inputs : allocate(most * bytes);
+    char *outputs = order->is_in_place ? inputs : allocate(most * bytes);
     double seconds = 0;
     for (long first = 0; first < calls; first += most) {
         long batch = calls - first < most ? calls - first : most;
@@ -139,41 +186,42 @@ int main(int argc, char **argv) {
     MPI_T_init_thread(MPI_THREAD_SINGLE, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world);
-    MPI_Comm communicators[ALGORITHMS];
-    for (int algorithm = 0; algorithm < ALGORITHMS; algorithm++)
-        communicators[algorithm] = communicator_with(algorithm);
+    int hosts = count_hosts();
 
-    char path[4096], name[16], type[16];
+    char path[4096], name[32], type_name[32], component[32], tuned_name[32];
     snprintf(path, sizeof path, "%s/%d", argc > 1 ? argv[1] : ".", rank);
     FILE *orders = fopen(path, "r");
     if (!orders) die("cannot open the pipe of orders");
     long bytes, calls, warmup;
-    int algorithm;
-    while (fscanf(orders, "%15s %15s %ld %ld %ld %d", name, type, &bytes, &calls, &warmup, &algorithm) == 6) {
-        enum collective collective = 0;
-        while (collective < COLLECTIVES && strcmp(name, collectives[collective].name)) collective++;
-        long width = !strcmp(type, "f32") ? 4 : !strcmp(type, "i8") ? 1 : 0;
-        if (collective == COLLECTIVES || !width || bytes < width || algorithm < 0 ||
-            algorithm >= collectives[collective].algorithms)
-            die("bad order");
+    int algorithm, segment;
+    while (fscanf(orders, "%31s %31s %ld %ld %ld %31s %31s %d %d", name, type_name, &bytes, &calls, &warmup,
+                  component, tuned_name, &algorithm, &segment) == 9) {
+        enum type type = index_of(type_name, types, TYPES);
         struct order order = {
-            .collective = collective,
-            .communicator = communicators[algorithm],
-            .type = width == 1 ? MPI_INT8_T : MPI_FLOAT,
-            .width = width,
+            .collective = index_of(name, collectives, COLLECTIVES),
+            .communicator = communicator_with(component, tuned_name, algorithm, segment),
+            .type = (MPI_Datatype[TYPES]){MPI_FLOAT, MPI_DOUBLE, MPI_INT8_T, MPI_INT64_T}[type],
+            .width = widths[type],
             .bytes = bytes,
-            .count = bytes / width,
-            .part = bytes / width / world,
-            .periods = make_periods(width),
+            .count = bytes / widths[type],
+            .part = bytes / widths[type] / world,
+            .periods = make_periods(type),
         };
+        /* The han component of Open MPI 4.1 crashes on an all-reduce in place. */
+        order.is_in_place = order.collective <= BROADCAST && strcmp(component, "han");
+        /* A component sets itself up in its first call. */
+        struct order first = order;
+        first.count = world, first.part = 1, first.bytes = world * order.width;
         long wrong = 0, all_wrong;
+        time_calls(&first, 1, &wrong);
         time_calls(&order, warmup, &wrong);
         double slowest, seconds = time_calls(&order, calls, &wrong);
         free(order.periods);
+        MPI_Comm_free(&order.communicator);
         MPI_Reduce(&seconds, &slowest, 1, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
         MPI_Reduce(&wrong, &all_wrong, 1, MPI_LONG, MPI_SUM, 0, MPI_COMM_WORLD);
         if (rank == 0) {
-            printf("{\"time_us\": %.3f, \"wrong\": %ld}\n", slowest / calls * 1e6, all_wrong);
+            printf("{\"time_us\": %.3f, \"wrong\": %ld, \"hosts\": %d}\n", slowest / calls * 1e6, all_wrong, hosts);
             fflush(stdout);
         }
     }

@@ -1,16 +1,13 @@
-"""One rank of PyTorch's Gloo in the comparison. Its orders and inputs are those of `mpi_rank.c`."""
+"""Collectives of `torch.distributed`, with the inputs and the method of `mpi_rank.c`."""
 
-import json
-import sys
 import time
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
 BATCH_BYTES = 16 << 20
 PERIOD = 4099
-TYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "i8": torch.int8}
+IN_PLACE = ("all_reduce", "reduce", "broadcast")
 
 
 class Calls:
@@ -22,7 +19,7 @@ class Calls:
         self.count = size // dtype.itemsize
         self.part = self.count // self.world
         # Every partial sum is exact in the type.
-        limit = PERIOD if dtype == torch.float32 else 127 // self.world
+        limit = PERIOD if dtype.itemsize >= 4 else 127 // self.world
         values = (torch.arange(PERIOD) + torch.arange(self.world)[:, None]) % limit
         self.inputs, self.sums = values.to(dtype), values.sum(0).to(dtype)
 
@@ -32,24 +29,44 @@ class Calls:
 
     def tensors(self, call: int) -> tuple[torch.Tensor, torch.Tensor]:
         """A call's input and output."""
-        count = self.part if self.collective == "all_gather" else self.count
+        count = self.part if self.collective in ("all_gather", "gather") else self.count
         source = self.repeated(self.inputs[self.rank], call * self.world, count)
-        if self.collective == "all_reduce":
+        if self.collective in IN_PLACE:
             return source, source
-        return source, torch.full((self.count,), -1, dtype=source.dtype)
+        count = self.part if self.collective in ("reduce_scatter", "scatter") else self.count
+        return source, torch.full((count,), -1, dtype=source.dtype)
+
+    def parts_at_root(self, tensor: torch.Tensor) -> list[torch.Tensor] | None:
+        return list(tensor.chunk(self.world)) if self.rank == 0 else None
 
     def run(self, source: torch.Tensor, output: torch.Tensor) -> None:
-        if self.collective == "all_reduce":
-            dist.all_reduce(output)
-        elif self.collective == "all_gather":
-            dist.all_gather_into_tensor(output, source)
-        else:
-            dist.all_to_all_single(output, source)
+        match self.collective:
+            case "all_reduce":
+                dist.all_reduce(output)
+            case "reduce":
+                dist.reduce(output, 0)
+            case "broadcast":
+                dist.broadcast(output, 0)
+            case "reduce_scatter":
+                dist.reduce_scatter_tensor(output, source)
+            case "all_gather":
+                dist.all_gather_into_tensor(output, source)
+            case "all_to_all":
+                dist.all_to_all_single(output, source)
+            case "gather":
+                dist.gather(source, self.parts_at_root(output), 0)
+            case _:
+                dist.scatter(output, self.parts_at_root(source), 0)
 
     def wrong(self, call: int, output: torch.Tensor) -> int:
-        own_part = self.rank * self.part if self.collective == "all_to_all" else 0
-        periods = [self.sums] if self.collective == "all_reduce" else list(self.inputs)
-        start = call * self.world + own_part
+        if self.rank > 0 and self.collective in ("reduce", "gather"):
+            return 0
+        periods = list(
+            self.inputs[:1] if self.collective in ("broadcast", "scatter") else self.inputs
+        )
+        periods = [self.sums] if "reduce" in self.collective else periods
+        is_own_part = self.collective in ("all_to_all", "reduce_scatter", "scatter")
+        start = call * self.world + is_own_part * self.rank * self.part
         return sum(
             int((part != self.repeated(period, start, len(part))).count_nonzero())
             for part, period in zip(output.chunk(len(periods)), periods, strict=True)
@@ -68,25 +85,3 @@ class Calls:
             dist.barrier()
             wrong += sum(self.wrong(call, output) for call, (_, output) in batch.items())
         return seconds, wrong
-
-
-def main() -> None:
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo")
-    with (Path(sys.argv[1]) / str(dist.get_rank())).open() as orders:
-        for order in orders:
-            collective, data_type, *numbers = order.split()
-            size, calls, warmup, _ = map(int, numbers)
-            case = Calls(collective, TYPES[data_type], size)
-            _, wrong_in_warmup = case.time(warmup)
-            seconds, wrong = case.time(calls)
-            worst = torch.tensor([seconds, wrong + wrong_in_warmup], dtype=torch.float64)
-            dist.all_reduce(worst, dist.ReduceOp.MAX)
-            if dist.get_rank() == 0:
-                answer = {"time_us": float(worst[0]) / calls * 1e6, "wrong": int(worst[1])}
-                print(json.dumps(answer), flush=True)
-    dist.destroy_process_group()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""The programs that the ranks of Open MPI and of PyTorch run."""
