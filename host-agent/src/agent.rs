@@ -41,7 +41,7 @@ pub struct Agent {
     pub streams: Streams,
     /// Why rank 0 could not open the rendezvous.
     bind_error: Option<io::Error>,
-    config: Config,
+    pub config: Config,
     interface: Option<Interface>,
     /// Each with what this rank has named to it.
     controllers: Vec<(SocketAddrV4, Option<Endpoints>)>,

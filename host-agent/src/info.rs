@@ -1,6 +1,6 @@
 //! What a group tells of itself.
 
-use switchsum_protocol::call::{Algorithm, Path};
+use switchsum_protocol::call::{Algorithm, Bits, Path};
 use switchsum_protocol::worker::Traffic;
 
 use crate::agent::Agent;
@@ -17,6 +17,8 @@ pub struct Info {
     pub path: Path,
     /// How many hosts its ranks are on. Ranks that do not share memory count as on different ones.
     pub hosts: usize,
+    /// The width of its float sums, unless a call names another.
+    pub bits: Bits,
     /// Slots in the pool.
     pub slots: usize,
     /// Lanes in a chunk.
@@ -30,13 +32,14 @@ pub struct Info {
 }
 
 impl Info {
-    pub(crate) fn of(Agent { session, udp, .. }: &Agent) -> Self {
+    pub(crate) fn of(Agent { session, udp, config, .. }: &Agent) -> Self {
         let (terms, is_on_switch) = (session.terms(), session.path() == Path::Switch);
         Self {
             job: session.settings().job.clone(),
             algorithm: if is_on_switch { Algorithm::Switch } else { Algorithm::Ring },
             path: session.latest_path(),
             hosts: session.hosts(),
+            bits: config.bits,
             slots: terms.slots,
             lanes: terms.lanes,
             fallback: terms.fallback.clone(),

@@ -3,7 +3,7 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use switchsum::{Config, DataType, Op, Path, Reduction};
+use switchsum::{Bits, Config, DataType, Op, Path, Reduction};
 use switchsum_workloads::bench::{
     Average, Bench, Blocking, Case, Collective, Method, Plan, Row, Step, comparisons, parse_size,
 };
@@ -56,6 +56,9 @@ pub struct Args {
     /// Sum floats with the error bound of f64, for three times the traffic
     #[arg(long)]
     precise: bool,
+    /// The share of a reduction's blocks that are zero on all ranks, from 0 to 1
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0)]
+    zeros: f64,
     /// Timed iterations at each size
     #[arg(short = 'n', long, default_value_t = 20)]
     iters: usize,
@@ -263,6 +266,7 @@ impl Args {
         use Blocking::{Call, CallAndBarrier, IterationAndBarrier, Never};
         let mut method = Method::default();
         method.agg_iters = self.agg_iters.get();
+        method.zeros = self.zeros;
         let blocking = self.blocking.unwrap_or(if method.agg_iters > 1 { 0 } else { 2 });
         method.blocking = [Never, CallAndBarrier, Call, IterationAndBarrier][usize::from(blocking)];
         method.average =
@@ -302,10 +306,11 @@ fn heading(collective: Collective, plan: &Plan, method: Method, bench: &Bench) -
         plan.warmup_iters,
         plan.iters,
         method.agg_iters,
-        if collective.reduces() && plan.reductions.iter().any(|it| it.precise) {
-            ", precise"
-        } else {
-            ""
+        match groups[0].info().bits {
+            _ if !collective.reduces() => String::new(),
+            _ if plan.reductions.iter().any(|it| it.precise) => ", precise".into(),
+            Bits::Full => String::new(),
+            bits => format!(", {bits} bits"),
         },
     );
     for info in groups.iter().map(|group| group.info()) {
@@ -317,6 +322,7 @@ fn heading(collective: Collective, plan: &Plan, method: Method, bench: &Bench) -
                     info.slots, info.lanes
                 )
             }
+            (name @ Path::SharedMemory, _) => format!("# {name}: all ranks are on one host\n"),
             (name, Some(reason)) => {
                 format!("# {name}, in place of the switch: {}\n", reason.escape_debug())
             }

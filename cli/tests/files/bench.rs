@@ -72,7 +72,7 @@ fn each_collective_has_the_size_count_and_bus_bandwidth_of_nccl_tests() {
     ];
     for (name, [size, count], redop, root, factor, paths) in collectives {
         // The warm-up's one call blocks, and the timed ones are queued.
-        let flags = "-b 0 -e 80000 -i 80000 -o max -r 2 -n 2 -w 1 -z 0 --json";
+        let flags = "-b 0 -e 80000 -i 80000 -o max -r 2 -n 2 -w 1 -z 0 --zeros 0.5 --json";
         let line = format!("bench --collective {name} {flags} --algorithm switch,direct,ring");
         let output = Scratch::with_inputs(&[]).rack(3, &line);
         assert_succeeded(std::slice::from_ref(&output));
@@ -88,6 +88,41 @@ fn each_collective_has_the_size_count_and_bus_bandwidth_of_nccl_tests() {
             assert!((busbw / algbw - factor).abs() < 1e-9, "{record}");
         }
     }
+}
+
+#[test]
+fn fewer_bits_and_zero_blocks_are_right_and_send_less() {
+    let sent = |flags: &str, bits: u32| {
+        let line = format!("bench -b 400K -e 400K -d all -o avg -n 1 -w 0 --json {flags}");
+        let output = Scratch::with_inputs(&[]).rack(4, &line);
+        assert_succeeded(std::slice::from_ref(&output));
+        let records = records(&output);
+        assert!(records.iter().all(|it| it["wrong"] == 0 && it["bits"] == bits), "{records:?}");
+        let single = records.iter().find(|it| it["type"] == "f32").unwrap();
+        single["bytes_sent"].as_f64().unwrap() / (4.0 * 409_600.0)
+    };
+    for (flags, bits, share) in
+        [("--bits 16", 16, 0.5), ("--bits 8", 8, 0.25), ("--zeros 0.9", 32, 0.1)]
+    {
+        let sent = sent(flags, bits);
+        assert!((share..share + 0.1).contains(&sent), "{flags}: {sent} of the tensor");
+    }
+}
+
+#[test]
+fn a_row_names_its_path_and_counts_the_hosts() {
+    let paths = |rack: &str| {
+        let scratch = Scratch::with_inputs(&[]);
+        let output = scratch
+            .command(&format!("run -n 4 {rack} --"))
+            .arg(crate::SWITCHSUM)
+            .args("bench -b 64K -e 64K -n 1 --json".split(' '))
+            .output()
+            .unwrap();
+        let record = &records(&output)[0];
+        json!([record["path"], record["hosts"]])
+    };
+    assert_eq!([paths(""), paths("--hosts 1")], [json!(["switch", 4]), json!(["shm", 1])]);
 }
 
 #[test]
@@ -146,6 +181,8 @@ fn impossible_requests_are_refused() {
         ("-m 0", "zero"),
         ("-m 1000 -n 1001", "-m multiplies both"),
         ("-b 1T -m 1000", "no room"),
+        ("--zeros 9", "a share from 0 to 1"),
+        ("--zeros nan", "a share from 0 to 1"),
         ("-z 4", "not in 0..4"),
         ("-t 0", "not in 1..=1024"),
         ("--algorithm ring,tree", "auto, switch, ring, direct"),

@@ -6,7 +6,7 @@ use super::{Collective, Row};
 
 /// Times closer than this ratio are a tie: one run cannot tell them apart.
 const TIE: f64 = 1.05;
-const NAMES: [&str; 3] = ["switch", "direct", "ring"];
+const NAMES: [&str; 4] = ["switch", "shm", "direct", "ring"];
 
 /// A run of sizes with one winner. It prints as a sentence.
 #[derive(Clone, Debug, PartialEq)]

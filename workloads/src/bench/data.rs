@@ -3,6 +3,7 @@
 use switchsum::{Op, Tensor};
 
 use super::pattern::Pattern;
+use super::zeros::Zeros;
 use super::{Case, Collective};
 
 /// Where elements are only moved, all ranks draw on one pattern, and start this far apart in it.
@@ -30,15 +31,19 @@ pub(super) struct Data {
     case: Case,
     rank: usize,
     pattern: Pattern,
+    zeros: Zeros,
 }
 
 impl Data {
-    pub fn new(case: Case, rank: usize, world: usize) -> Self {
+    pub fn new(case: Case, rank: usize, world: usize, zeros: f64) -> Self {
         let pattern = match case.collective.reduces() {
-            true => Pattern::new(case.data_type, case.reduction.op, rank, world),
-            false => Pattern::new(case.data_type, Op::Sum, 0, 1),
+            true => {
+                Pattern::new(case.data_type, case.reduction.op, case.packed_bits(), rank, world)
+            }
+            false => Pattern::new(case.data_type, Op::Sum, None, 0, 1),
         };
-        Self { case, rank, pattern }
+        let zeros = Zeros(if case.collective.reduces() { zeros } else { 0.0 });
+        Self { case, rank, pattern, zeros }
     }
 
     pub fn buffers(&self) -> Buffers {
@@ -52,7 +57,14 @@ impl Data {
     }
 
     pub fn fill(&self, call: usize, buffers: &mut Buffers) {
-        self.pattern.fill(self.start(call, self.rank), &mut buffers.input);
+        let size = self.case.data_type.size();
+        for (run, is_zero) in self.zeros.runs(call, 0..buffers.input.len() / size) {
+            let elements = &mut buffers.input[run.start * size..run.end * size];
+            match is_zero {
+                true => elements.fill(0),
+                false => self.pattern.fill(self.start(call, self.rank) + run.start, elements),
+            }
+        }
         if let Some(output) = &mut buffers.output {
             // It may hold the right result already, from the algorithm that ran before.
             output.fill(0xff);
@@ -61,7 +73,7 @@ impl Data {
 
     /// Counts the elements that differ from this rank's result of a call.
     pub fn wrong(&self, call: usize, buffers: &Buffers) -> u64 {
-        let Self { case, rank, pattern } = self;
+        let Self { case, rank, pattern, zeros } = self;
         let output = buffers.output.as_ref().unwrap_or(&buffers.input);
         let own_part = rank * case.count;
         let from_root = |skip| pattern.wrong(self.start(call, case.root) + skip, output);
@@ -69,10 +81,21 @@ impl Data {
             let parts = output.chunks(case.part_bytes().max(1)).enumerate();
             parts.map(|(sender, part)| pattern.wrong(self.start(call, sender) + skip, part)).sum()
         };
+        let size = case.data_type.size();
+        let reduced = |first: usize, wrong: fn(&Pattern, usize, &[u8]) -> u64| -> u64 {
+            let runs = zeros.runs(call, first..first + case.count).map(|(run, is_zero)| {
+                let found = &output[(run.start - first) * size..(run.end - first) * size];
+                match is_zero {
+                    true => pattern.not_zero(found),
+                    false => wrong(pattern, call + run.start, found),
+                }
+            });
+            runs.sum()
+        };
         match case.collective {
-            Collective::Reduce if *rank != case.root => pattern.changed(call, output),
-            Collective::AllReduce | Collective::Reduce => pattern.wrong(call, output),
-            Collective::ReduceScatter => pattern.wrong(call + own_part, output),
+            Collective::Reduce if *rank != case.root => reduced(0, Pattern::changed),
+            Collective::AllReduce | Collective::Reduce => reduced(0, Pattern::wrong),
+            Collective::ReduceScatter => reduced(own_part, Pattern::wrong),
             Collective::Broadcast => from_root(0),
             Collective::Scatter => from_root(own_part),
             Collective::AllGather | Collective::Gather => from_each(0),
@@ -92,7 +115,7 @@ mod tests {
         let (data_type, reduction) = (DataType::I64, Op::Sum.into());
         let parts = if collective.is_in_place() { 1 } else { 3 };
         let case = Case { collective, data_type, reduction, root: 1, count: 100, parts };
-        let data = Data::new(case, rank, 3);
+        let data = Data::new(case, rank, 3, 0.0);
         let mut buffers = data.buffers();
         data.fill(5, &mut buffers);
         (data, buffers)
@@ -110,6 +133,21 @@ mod tests {
             Collective::ALL.iter().map(wrong).collect::<Vec<_>>(),
             [[100; 2], [0, 100], [100; 2], [100, 0], [300; 2], [300; 2], [0, 300], [100; 2]]
         );
+    }
+
+    #[test]
+    fn the_asked_share_of_blocks_is_zero_and_must_come_back_zero() {
+        let (collective, data_type, reduction) =
+            (Collective::AllReduce, DataType::I64, Op::Sum.into());
+        let case = Case { collective, data_type, reduction, root: 0, count: 25_600, parts: 1 };
+        let data = Data::new(case, 0, 1, 0.9);
+        let mut buffers = data.buffers();
+        data.fill(5, &mut buffers);
+        let is_zero = |block: &[u8]| block.iter().all(|&byte| byte == 0);
+        assert_eq!(buffers.input.chunks(8 * 256).filter(|block| is_zero(block)).count(), 90);
+        assert_eq!(data.wrong(5, &buffers), 0);
+        buffers.input.chunks_mut(8 * 256).for_each(|block| block[9] ^= 1);
+        assert_eq!(data.wrong(5, &buffers), 100);
     }
 
     #[test]

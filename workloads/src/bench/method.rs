@@ -44,6 +44,8 @@ pub struct Method {
     pub blocking: Blocking,
     /// Whose time is reported.
     pub average: Average,
+    /// The share of a reduction's blocks that are zero on all ranks, from 0 to 1.
+    pub zeros: f64,
     /// The longest that a rank waits for a call.
     #[serde(skip)]
     pub timeout: Option<Duration>,
@@ -52,7 +54,13 @@ pub struct Method {
 /// One blocking call after another, and the slowest rank's time.
 impl Default for Method {
     fn default() -> Self {
-        Self { agg_iters: 1, blocking: Blocking::Call, average: Average::Max, timeout: None }
+        Self {
+            agg_iters: 1,
+            blocking: Blocking::Call,
+            average: Average::Max,
+            zeros: 0.0,
+            timeout: None,
+        }
     }
 }
 

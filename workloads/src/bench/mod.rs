@@ -8,6 +8,7 @@ mod pattern;
 mod plan;
 mod row;
 mod run;
+mod zeros;
 
 use std::sync::Arc;
 
@@ -57,6 +58,11 @@ impl Bench {
         method: Method,
     ) -> Result<Self, Error> {
         plan.check_calls(method.agg_iters)?;
+        if !(0.0..=1.0).contains(&method.zeros) {
+            let problem =
+                format!("--zeros is {}; give a share from 0 to 1, as in 0.9", method.zeros);
+            return Err(Error::Request(problem));
+        }
         let deadline = Arc::new(Deadline::new(method.timeout));
         let mut groups = Vec::new();
         for index in 0..algorithms.len().max(1) {
@@ -107,7 +113,9 @@ impl Bench {
         mut progress: impl FnMut(usize),
     ) -> Result<Vec<Row>, Error> {
         let (rank, world) = (self.groups[0].rank(), self.groups[0].world_size());
-        let data = Data::new(case, rank, world);
+        let bits = case.reduction.bits.unwrap_or(self.groups[0].info().bits);
+        let case = Case { reduction: case.reduction.with_bits(bits), ..case };
+        let data = Data::new(case, rank, world, self.method.zeros);
         let (Plan { iters, warmup_iters, .. }, method) = (&self.plan, self.method);
         let calls = run::batch_calls(case, rank, *iters.max(warmup_iters), method.agg_iters);
         let calls = or_abort(&mut self.groups[0], calls)?;

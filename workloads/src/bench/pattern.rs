@@ -2,9 +2,10 @@
 //!
 //! The results come from plain integer arithmetic and owe nothing to the number formats under
 //! test. Float inputs are multiples of one power of two, short enough that their sum is exact, so
-//! every result has exactly one right bit pattern.
+//! every result has exactly one right bit pattern. For a sum in fewer bits they are so short that
+//! no rounding moves them.
 
-use switchsum::{DataType, Op, bf16, f16};
+use switchsum::{Bits, DataType, Op, bf16, f16};
 
 use crate::together::scramble;
 
@@ -19,16 +20,25 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    pub fn new(data_type: DataType, op: Op, rank: usize, world: usize) -> Self {
+    /// `packed` is the width at which the elements travel, if they are rounded to one.
+    pub fn new(
+        data_type: DataType,
+        op: Op,
+        packed: Option<Bits>,
+        rank: usize,
+        world: usize,
+    ) -> Self {
+        let value =
+            |rank, index| shortened(value(data_type, rank, world, index), data_type, packed, world);
         let (mut input, mut result) = (Vec::new(), Vec::new());
         for index in 0..PERIOD {
-            let values = (0..world).map(|rank| value(data_type, rank, world, index));
+            let values = (0..world).map(|rank| value(rank, index));
             let reduced = values.reduce(match op {
                 Op::Sum | Op::Avg => i64::wrapping_add,
                 Op::Min => i64::min,
                 Op::Max => i64::max,
             });
-            push(&mut input, data_type, value(data_type, rank, world, index), 1);
+            push(&mut input, data_type, value(rank, index), 1);
             push(
                 &mut result,
                 data_type,
@@ -56,6 +66,14 @@ impl Pattern {
     /// Counts the elements that differ from the input.
     pub fn changed(&self, start: usize, tensor: &[u8]) -> u64 {
         self.differences(&self.input, start, tensor)
+    }
+
+    /// Counts the elements that have any bit set.
+    pub fn not_zero(&self, tensor: &[u8]) -> u64 {
+        if tensor.iter().fold(0, |bits, byte| bits | byte) == 0 {
+            return 0;
+        }
+        tensor.chunks(self.size).filter(|it| it.iter().any(|&byte| byte != 0)).count() as u64
     }
 
     fn differences(&self, period: &[u8], start: usize, mut tensor: &[u8]) -> u64 {
@@ -110,6 +128,14 @@ fn value(data_type: DataType, rank: usize, world: usize, index: usize) -> i64 {
     }
 }
 
+/// Clears the bits of `value` that a field of `packed` bits might lose: it has headroom for the sum
+/// of `world` values, and a bit more goes if the block's scale is raised.
+fn shortened(value: i64, data_type: DataType, packed: Option<Bits>, world: usize) -> i64 {
+    let Some(packed) = packed else { return value };
+    let kept = packed.count().saturating_sub(world.next_power_of_two().ilog2() + 1);
+    value & (-1 << bits(data_type).saturating_sub(kept))
+}
+
 /// Appends `value / divisor` as an element. Floats are scaled so that inputs lie between -1 and 1.
 fn push(bytes: &mut Vec<u8>, data_type: DataType, value: i64, divisor: usize) {
     // The quotient is too far from any tie of a shorter type for rounding twice to matter.
@@ -145,7 +171,7 @@ mod tests {
             for &op in Op::ALL.iter().filter(|&&op| op != Op::Avg || data_type.is_float()) {
                 let mut result = vec![0; gathered.len() / world];
                 reduce_gathered(data_type, op.into(), world, &gathered, &mut result);
-                let wrong = Pattern::new(data_type, op, 0, world).wrong(0, &result);
+                let wrong = Pattern::new(data_type, op, None, 0, world).wrong(0, &result);
                 assert_eq!(wrong, 0, "{op} of {world} x {data_type}");
             }
         }
@@ -153,12 +179,12 @@ mod tests {
 
     #[test]
     fn flipped_bits_and_stale_or_unreduced_results_count_as_wrong() {
-        let alone = Pattern::new(DataType::F32, Op::Sum, 0, 1);
+        let alone = Pattern::new(DataType::F32, Op::Sum, None, 0, 1);
         let mut tensor = vec![0; 4 * 10_000];
         alone.fill(7, &mut tensor);
         assert_eq!(alone.wrong(7, &tensor), 0);
         assert!(alone.wrong(8, &tensor) > 9_990);
-        assert!(Pattern::new(DataType::F32, Op::Sum, 0, 2).wrong(7, &tensor) > 9_990);
+        assert!(Pattern::new(DataType::F32, Op::Sum, None, 0, 2).wrong(7, &tensor) > 9_990);
         for byte in [0, 1, 4 * PERIOD, 39_999] {
             tensor[byte] ^= 1;
         }

@@ -1,6 +1,7 @@
 //! Which sizes, types and operations a benchmark covers.
 
-use switchsum::{DataType, Op, Reduction};
+use switchsum::{Bits, DataType, Op, Reduction};
+use switchsum_protocol::call::{self, Call};
 
 use super::Collective;
 use crate::Error;
@@ -60,6 +61,12 @@ impl Case {
 
     pub(super) fn part_bytes(&self) -> usize {
         self.count * self.data_type.size()
+    }
+
+    /// The width at which its elements travel, if they are rounded to one.
+    pub(super) fn packed_bits(&self) -> Option<Bits> {
+        let call = Call::new(call::Collective::AllReduce, self.data_type, self.parts * self.count);
+        call.reducing(self.reduction).packed_bits().filter(|_| self.collective.reduces())
     }
 
     /// Bytes in a rank's input, and in its output unless the call is in place.

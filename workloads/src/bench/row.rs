@@ -26,6 +26,8 @@ pub struct Row {
     pub redop_name: &'static str,
     /// Whether it had the extra precision.
     pub precise: bool,
+    /// The width that float sums were asked to travel at: 32, 16 or 8.
+    pub bits: u32,
     /// The root, if the collective has one.
     pub root: Option<usize>,
     /// [`Algorithm::Switch`], or [`Algorithm::Ring`] for any path with no switch.
@@ -63,6 +65,8 @@ pub struct Row {
 pub struct Settings {
     /// The number of ranks.
     pub world_size: usize,
+    /// The hosts that they are on.
+    pub hosts: usize,
     /// Timed iterations.
     pub iters: usize,
     /// Iterations before those.

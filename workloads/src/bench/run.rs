@@ -142,6 +142,8 @@ pub(super) struct Run<'a> {
 pub(super) struct Timed {
     nanoseconds: Vec<i64>,
     counters: [u64; 5],
+    /// That of the last call.
+    path: Path,
 }
 
 fn counters(group: &Group) -> [u64; 5] {
@@ -152,7 +154,8 @@ fn counters(group: &Group) -> [u64; 5] {
 impl Run<'_> {
     pub fn time(&mut self, iters: usize, progress: &mut impl FnMut(usize)) -> Result<Timed, Error> {
         let calls = iters * self.method.agg_iters;
-        let mut timed = Timed { nanoseconds: Vec::with_capacity(calls), counters: [0; 5] };
+        let path = self.group.info().path;
+        let mut timed = Timed { nanoseconds: Vec::with_capacity(calls), counters: [0; 5], path };
         while timed.nanoseconds.len() < calls {
             let batch = self.tensors.len().min(calls - timed.nanoseconds.len());
             for (call, tensor) in (self.calls..).zip(&mut self.tensors[..batch]) {
@@ -162,7 +165,7 @@ impl Run<'_> {
             // Ranks may share cores. The barriers keep one's filling and checking out of another's time.
             self.deadline.within(|| self.group.barrier())?;
             let before = counters(self.group);
-            self.batch(batch, &mut timed.nanoseconds)?;
+            self.batch(batch, &mut timed)?;
             for ((total, now), before) in
                 timed.counters.iter_mut().zip(counters(self.group)).zip(before)
             {
@@ -180,7 +183,8 @@ impl Run<'_> {
     }
 
     /// Makes a call on each of the first `calls` tensors. A call's time runs from the end of the one before.
-    fn batch(&mut self, calls: usize, nanoseconds: &mut Vec<i64>) -> Result<(), Error> {
+    fn batch(&mut self, calls: usize, timed: &mut Timed) -> Result<(), Error> {
+        let Timed { nanoseconds, path, .. } = timed;
         let Self { group, deadline, case, method, .. } = self;
         let together = match method.blocking {
             Blocking::Never => calls,
@@ -195,6 +199,8 @@ impl Run<'_> {
         for tensors in self.tensors[..calls].chunks_mut(together) {
             if let [tensor] = tensors {
                 deadline.within(|| case.call(group, tensor))?;
+                // Now, as a barrier may take another path.
+                *path = group.info().path;
                 if method.blocking == Blocking::CallAndBarrier {
                     deadline.within(|| group.barrier())?;
                 }
@@ -206,6 +212,7 @@ impl Run<'_> {
                     *tensor = deadline.within(|| handle.wait())?;
                     lap(&mut start);
                 }
+                *path = group.refresh_info().path;
             }
             if method.blocking == Blocking::IterationAndBarrier {
                 deadline.within(|| group.barrier())?;
@@ -217,11 +224,12 @@ impl Run<'_> {
 
     pub fn into_row(self, timed: Timed, warmup_iters: usize) -> Result<Row, Error> {
         let Self { group, case, method, .. } = self;
-        let Timed { mut nanoseconds, counters } = timed;
+        let Timed { mut nanoseconds, counters, path } = timed;
         let info = group.refresh_info().clone();
         let path = match case.request() {
-            Request::Operation(_) => info.path,
+            Request::Operation(_) => path,
             // These go from rank to rank, whatever path the job's other calls take.
+            Request::Transfer(_) if path == Path::SharedMemory => path,
             Request::Transfer(_) => Path::Direct,
         };
         let sums = gather(group, nanoseconds.iter().sum::<i64>() as u64)?;
@@ -239,7 +247,7 @@ impl Run<'_> {
         let (calls, collective) = (nanoseconds.len(), case.collective);
         let mean = nanoseconds.iter().sum::<i64>().max(1) as f64 / calls as f64;
         let algbw = case.bytes() as f64 / mean;
-        let Reduction { op: redop, precise, .. } = case.reduction;
+        let Reduction { op: redop, precise, bits, .. } = case.reduction;
         Ok(Row {
             collective,
             size: case.bytes(),
@@ -248,6 +256,7 @@ impl Run<'_> {
             redop,
             redop_name: if collective.reduces() { redop.name() } else { "none" },
             precise,
+            bits: bits.unwrap_or_default().count(),
             root: collective.has_root().then_some(case.root),
             algorithm: if path == Path::Switch { Algorithm::Switch } else { Algorithm::Ring },
             path,
@@ -263,6 +272,7 @@ impl Run<'_> {
             times_us: nanoseconds.iter().map(|&it| it as f64 / 1e3).collect(),
             settings: Settings {
                 world_size,
+                hosts: info.hosts,
                 iters: calls / method.agg_iters,
                 warmup_iters,
                 method,
