@@ -29,7 +29,8 @@ static RELEASED: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
         )
         .then_some(())?;
         assert!(succeeds(Command::new("tar").arg("xf").arg(&archive).current_dir(&sources)));
-        std::fs::rename(sources.keep(), &root).unwrap();
+        // Another run of the tests may have been first.
+        assert!(std::fs::rename(&sources, &root).is_ok() || root.exists());
     }
     let unoptimised = ["", ".package.switchsum-protocol", ".package.matrixmultiply"]
         .map(|it| format!("--config=profile.dev{it}.opt-level=0"));
@@ -49,6 +50,13 @@ fn commands() -> Option<[&'static Path; 2]> {
         skip("git history", &format!("this checkout lacks commit {RELEASE}"));
     }
     Some([RELEASED.as_deref()?, Path::new(SWITCHSUM)])
+}
+
+/// It has no deadline, so CI runs it ahead of the others, in time that they leave idle.
+#[test]
+fn the_release_builds() {
+    let Some([old, _]) = commands() else { return };
+    assert_eq!(Command::new(old).arg("--version").output().unwrap().stdout, b"switchsum 0.1.0\n");
 }
 
 fn start_switch(command: &Path, parent: Option<&str>) -> Stage {
