@@ -6,6 +6,7 @@ pub enum Purpose {
     Initialise = 1,
     HoldOut = 2,
     Shuffle = 3,
+    Round = 4,
 }
 
 pub struct Random(u64);
@@ -16,7 +17,7 @@ impl Random {
         keys.iter().fold(Self(purpose as u64), |mut stream, key| Self(stream.bits() ^ key))
     }
 
-    fn bits(&mut self) -> u64 {
+    pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

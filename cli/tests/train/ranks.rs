@@ -1,7 +1,7 @@
 //! Several ranks, through the switch.
 
 use crate::checkpoints::assert_resumes;
-use crate::{Folder, table};
+use crate::{Folder, noise, table};
 
 const FOUR: &str = "run -n 4 -- switchsum";
 
@@ -69,6 +69,42 @@ fn local_steps_average_the_ranks_own_models() {
 fn four_killed_ranks_resume_to_the_same_bytes() {
     assert_resumes(FOUR, "");
     assert_resumes(FOUR, "--local-steps 4");
+}
+
+#[test]
+fn a_run_in_fewer_bits_resumes_to_the_same_bytes() {
+    let folder = Folder::new();
+    folder.write("data.csv", table(200));
+    // Only a tensor of over 1,024 elements is rounded.
+    let train = format!("{FOUR} train network.model --data data.csv --set hidden=400");
+    folder.run(&format!("{train} --bits 8 --epochs 1 --weights resumed"));
+    folder.run(&format!("{train} --bits 8 --epochs 3 --weights resumed --resume"));
+    folder.run(&format!("{train} --bits 8 --epochs 3 --weights whole"));
+    folder.run(&format!("{train} --epochs 3 --weights full"));
+    assert!(folder.read("resumed") == folder.read("whole"));
+    assert!(folder.read("full") != folder.read("whole"));
+}
+
+#[test]
+fn rounding_errors_are_carried_over_and_weights_are_never_rounded() {
+    let folder = Folder::new();
+    let model = "version 1\ninput x[n]\noutput y\nparam w[n]\ngradient w[i] = x[i] * y";
+    folder.write("steady.model", model);
+    let gradient: Vec<_> = noise(1).take(2000).map(|it| format!("{:.3}", 0.9 * it)).collect();
+    folder.write("data.csv", format!("{},1\n", gradient.join(",")).repeat(200));
+    let worst_error = |flags: &str| {
+        folder.run(&format!(
+            "run -n 2 -- switchsum train steady.model --data data.csv --holdout 0 --no-standardize \
+             --optimizer sgd --rate 1 --decay 0 --batch 2 --epochs 1 --bits 8 {flags}"
+        ));
+        let pairs = folder.tensors("steady.safetensors").into_iter().zip(&gradient);
+        pairs.map(|(w, x)| (w + 100.0 * x.parse::<f32>().unwrap()).abs()).fold(0.0, f32::max)
+    };
+    // A field of two ranks counts in 64ths here. After 100 steps the weights lack only the last
+    // step's errors, where independent ones would have added up to about 0.15.
+    let carried = worst_error("");
+    assert!((0.005..0.017).contains(&carried), "{carried}");
+    assert!(worst_error("--local-steps 10") < 0.001);
 }
 
 #[test]

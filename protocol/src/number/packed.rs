@@ -33,7 +33,12 @@ impl Packing {
     ) -> Self {
         let format = Format::of(data_type).expect("only floats are packed");
         let fixed = Fixed::new(format, op.into(), world, false);
-        Self { data_type, fixed, bits: bits.count(), world, seed: hash([number, rank.0.into()]) }
+        Self { data_type, fixed, bits: bits.count(), world, seed: 0 }.seeded(number, rank)
+    }
+
+    /// With the random numbers of call `number`.
+    pub fn seeded(self, number: u64, rank: Rank) -> Self {
+        Self { seed: hash([number, rank.0.into()]), ..self }
     }
 
     /// Fields in a lane.

@@ -46,6 +46,11 @@ pub trait Tensor {
     fn rounding_error(&mut self) -> Option<&mut [u8]> {
         None
     }
+    /// What seeds that rounding in place of the call's number, so that another job can repeat it.
+    /// Give each call a different one.
+    fn rounding_seed(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// The tensors of the unfinished calls.

@@ -3,7 +3,7 @@
 use switchsum::Group;
 
 use super::optimizer::Update;
-use super::step::Average;
+use super::step::{AVERAGE_OF_STATE, Average};
 use crate::checkpoint::State;
 use crate::error::Result;
 use crate::graph::Graph;
@@ -76,7 +76,7 @@ impl Gradients {
         for (param, (weights, gradient)) in weights.iter_mut().zip(&self.params).enumerate() {
             update.apply(weights, gradient, moments, param);
             if average == Average::Weights {
-                group.all_reduce(weights, switchsum::Op::Avg)?;
+                group.all_reduce(weights, AVERAGE_OF_STATE)?;
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! One rank of a training run.
 
+mod buffer;
 pub mod device;
 mod exchange;
 mod optimizer;
@@ -13,11 +14,12 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use switchsum::{Group, Op};
+use switchsum::{Bits, Group};
 
 use crate::checkpoint::{self, Checkpoint, State};
 use crate::error::{Error, Result, some_of};
 use crate::language::Model;
+use crate::random::{Purpose, Random};
 use crate::score::{Score, Tally};
 use device::{Device, Load, Step};
 use optimizer::Update;
@@ -25,7 +27,7 @@ use prepare::Prepared;
 pub use sample::Sample;
 pub(crate) use settings::Settings;
 pub use settings::{Existing, Optimizer, Options};
-use step::{Average, Stepper};
+use step::{AVERAGE_OF_STATE, Average, Stepper};
 
 /// The least time between checkpoints. On a small table, writing one takes longer than an epoch.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
@@ -181,7 +183,7 @@ fn begin(
         .chain([&describe(&prepared, group.world_size())])
         .for_each(|note| observe(Event::Note(note)));
     // The checkpoint's bytes are let go once the state is read from them.
-    prepared.check_memory(bytes.len())?;
+    prepared.check_memory(bytes.len(), group.info().bits)?;
     let Prepared { graph, header, .. } = &mut prepared;
     let state = match saved {
         None => optimizer::first_state(graph, &header.settings),
@@ -238,6 +240,11 @@ impl Run<'_> {
                 header.epoch
             )));
         }
+        if self.group.info().bits != Bits::Full && (self.is_local() || self.device.is_some()) {
+            observe(Event::Note(
+                "--bits changes nothing: it rounds only the gradients from the CPU, and none are sent",
+            ));
+        }
         self.start_device(observe)?;
         observe(Event::Started { done: header.epoch, epochs, steps: schedule.steps as u64 });
         let mut written: Option<Instant> = None;
@@ -284,6 +291,7 @@ impl Run<'_> {
         let share = schedule.batch as f64 / if local { ranks as f64 } else { 1.0 };
         let diverged = |what: String, step: u64| Error::Diverged { what, epoch: done + 1, step };
         let (started, mut batch, mut loss) = (Instant::now(), Vec::new(), 0.0);
+        stepper.start_epoch(&mut Random::new(Purpose::Round, &[settings.seed, done]));
         for (step, chosen) in (1..).zip(schedule.epoch(settings.seed, done)) {
             let average = match local {
                 false if ranks > 1 => Average::Gradients,
@@ -316,7 +324,7 @@ impl Run<'_> {
             self.state[1..]
                 .iter_mut()
                 .flatten()
-                .try_for_each(|moments| self.group.all_reduce(moments, Op::Avg))?;
+                .try_for_each(|moments| self.group.all_reduce(moments, AVERAGE_OF_STATE))?;
         }
         let seconds = started.elapsed().as_secs_f64();
         for (layer, tensors) in self.state.iter().enumerate() {

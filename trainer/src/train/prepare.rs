@@ -1,7 +1,7 @@
 //! From files to a compiled model and this rank's shard.
 
 use serde_json::json;
-use switchsum::Group;
+use switchsum::{Bits, Group};
 use switchsum_workloads::memory;
 
 use super::exchange::{agree, gather};
@@ -43,12 +43,12 @@ impl Prepared {
     }
 
     /// Fails unless there is memory for all that training will allocate, once `freed` bytes are back.
-    pub fn check_memory(&self, freed: usize) -> Result<()> {
+    pub fn check_memory(&self, freed: usize, bits: Bits) -> Result<()> {
         let Self { graph, header, schedule, shard, .. } = self;
         let (weights, rows) = (self.weights(), schedule.most_rows());
         Machine::<f32>::new(graph, rows)?;
-        // Beside the optimizer's state, each parameter has a buffer that travels.
-        let copies = header.settings.optimizer.layers() + 1;
+        // Beside the optimizer's state, each parameter has a buffer that travels, and its rounding error.
+        let copies = header.settings.optimizer.layers() + 1 + usize::from(bits != Bits::Full);
         let values = copies * weights + Machine::<f32>::values(graph, rows);
         let bytes = values * size_of::<f32>()
             + batch_bytes(graph)
@@ -139,6 +139,7 @@ pub fn prepare(
         "the model's checksum": model_sum,
         "the first values": first_values,
         "--test": test,
+        "--bits": Some(group.info().bits).filter(|&it| it != Bits::Full),
         // Null for the CPU, as it is from a rank too old to have devices.
         "--device": on_device.then_some("not the CPU"),
     });

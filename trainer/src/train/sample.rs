@@ -35,7 +35,7 @@ impl Sample {
         let (mut group, settings) = (Group::join(alone)?, Settings::resolve(options, None)?);
         let settings = Settings { batch: most_rows.max(1), ..settings };
         let prepared = prepare::prepare(&model, options, settings, false, &mut group)?;
-        prepared.check_memory(0)?;
+        prepared.check_memory(0, switchsum::Bits::Full)?;
         let Prepared { graph, header, shard, schedule, notes, .. } = prepared;
 
         let (rows, mut fields) = (schedule.batch, Vec::new());

@@ -125,7 +125,8 @@ impl Layout {
             let (first, bytes) = (run.start, self.in_bytes(run));
             codec.encode(&tensor.input()[bytes.clone()], first, scales, lanes);
             let Some(packing) = &self.packing else { continue };
-            packing.round(lanes, stride, first);
+            let seeded = tensor.rounding_seed().map(|it| packing.seeded(it, self.shape.rank));
+            seeded.as_ref().unwrap_or(packing).round(lanes, stride, first);
             if tensor.rounding_error().is_some() {
                 // Through a buffer, as a tensor lends its parts one at a time.
                 let error = &mut self.scratch[1];
