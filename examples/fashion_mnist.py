@@ -1,6 +1,7 @@
 """Trains a CNN on Fashion-MNIST with DDP. Each rank reads its own shard of the data.
 
 switchsum run -n 4 -- python examples/fashion_mnist.py
+switchsum run -n 4 -- python examples/fashion_mnist.py --bits 8
 switchsum run -n 4 --target bridge -- python examples/fashion_mnist.py --backend gloo
 """
 
@@ -14,6 +15,7 @@ import sys
 import time
 import zlib
 from pathlib import Path
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -21,7 +23,7 @@ from timeline import Timeline
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-import switchsum.torch  # noqa: F401 - registers the backend
+import switchsum.torch
 
 
 def positive(text: str) -> int:
@@ -36,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--backend", choices=["switchsum", "gloo"], default="switchsum")
+    add("--bits", type=int, choices=[32, 16, 8], default=32, help="the gradients' width")
     add("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="the IDX files")
     add("--epochs", type=positive, default=1)
     add("--batch-size", type=positive, default=32, help="images a step on each rank")
@@ -46,6 +49,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("start the ranks with `switchsum run -n N -- python ...` or with torchrun")
+    if arguments.bits < 32 and arguments.backend != "switchsum":
+        parser.error("--bits needs --backend switchsum")
     writes_timeline = arguments.timeline and os.environ["RANK"] == "0"
     if writes_timeline and (arguments.timeline.is_dir() or not arguments.timeline.parent.is_dir()):
         parser.error(f"--timeline {arguments.timeline} must be a file in a directory that exists")
@@ -125,7 +130,14 @@ def main() -> None:
     # Small buckets let the dense layers' gradients travel while the convolutions' are computed.
     model = DistributedDataParallel(network(), bucket_cap_mb=0.5)
     timeline = Timeline()
-    if arguments.timeline:
+    if arguments.bits < 32:
+        world = cast(switchsum.torch.ProcessGroup, dist.group.WORLD)
+        feedback = switchsum.torch.ErrorFeedback(world, arguments.bits)
+        if arguments.timeline:
+            timeline.watch(model, feedback, switchsum.torch.allreduce_hook)
+        else:
+            model.register_comm_hook(feedback, switchsum.torch.allreduce_hook)
+    elif arguments.timeline:
         timeline.watch(model)
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     steps = arguments.epochs * math.ceil(len(labels) / arguments.batch_size)

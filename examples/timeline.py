@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
+
+Hook = Callable[[Any, dist.GradBucket], torch.futures.Future[torch.Tensor]]
 
 
 class Timeline:
@@ -35,8 +37,10 @@ class Timeline:
         else:
             self.spans.append(("compute", name, start, self.now()))
 
-    def watch(self, model: DistributedDataParallel) -> None:
-        """Records each bucket's all-reduce, from its launch to its result."""
+    def watch(
+        self, model: DistributedDataParallel, state: Any = None, average: Hook = allreduce_hook
+    ) -> None:
+        """Registers the hook `average`, and records each bucket from its launch to its result."""
 
         def hook(state: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
             # Buckets overlap, and spans on one track must not.
@@ -47,9 +51,9 @@ class Timeline:
                 self.spans.append((track, name, start, self.now()))
                 return done.value()
 
-            return allreduce_hook(state, bucket).then(record)
+            return average(state, bucket).then(record)
 
-        model.register_comm_hook(None, hook)
+        model.register_comm_hook(state, hook)
 
     def write(self, path: Path) -> None:
         """Gathers all ranks' spans, which rank 0 writes in the Trace Event format."""

@@ -1,11 +1,13 @@
 //! NumPy's memory, lent to the host agent.
 #![allow(unsafe_code)]
 
+use std::ops::Add;
 use std::ptr::NonNull;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use switchsum::{DataType, Tensor, bf16, f16};
 
 /// The memory of a flat, contiguous array of `uint8`.
 struct Bytes {
@@ -40,19 +42,50 @@ impl Bytes {
     }
 }
 
-/// A call's input and output, which may be the same memory.
+/// A call's input and output, which may be the same memory, and its rounding error, which is not.
 pub struct Buffers {
     input: Bytes,
     output: Bytes,
+    error: Option<Bytes>,
 }
 
 impl Buffers {
-    pub fn new(input: &Bound<'_, PyAny>, output: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self { input: Bytes::of(input, false)?, output: Bytes::of(output, true)? })
+    pub fn new(
+        input: &Bound<'_, PyAny>,
+        output: &Bound<'_, PyAny>,
+        error: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let error = error.map(|it| Bytes::of(it, true)).transpose()?;
+        Ok(Self { input: Bytes::of(input, false)?, output: Bytes::of(output, true)?, error })
+    }
+
+    /// For a call in place: adds an earlier call's rounding error to the elements.
+    pub fn feed_error_back(&mut self, data_type: DataType) {
+        let Some(error) = &self.error else { return };
+        // SAFETY: as for the input, and `Call` in Python refuses an error that overlaps the output.
+        let error = unsafe { std::slice::from_raw_parts(error.start.as_ptr(), error.length) };
+        match data_type {
+            DataType::F32 => add(self.output(), error, f32::from_ne_bytes, f32::to_ne_bytes),
+            DataType::F16 => add(self.output(), error, f16::from_ne_bytes, f16::to_ne_bytes),
+            DataType::Bf16 => add(self.output(), error, bf16::from_ne_bytes, bf16::to_ne_bytes),
+            _ => {}
+        }
     }
 }
 
-impl switchsum::Tensor for Buffers {
+/// Adds elements of any alignment.
+fn add<T: Add<Output = T>, const WIDTH: usize>(
+    sums: &mut [u8],
+    terms: &[u8],
+    read: impl Fn([u8; WIDTH]) -> T,
+    write: impl Fn(T) -> [u8; WIDTH],
+) {
+    for (sum, term) in sums.as_chunks_mut().0.iter_mut().zip(terms.as_chunks().0) {
+        *sum = write(read(*sum) + read(*term));
+    }
+}
+
+impl Tensor for Buffers {
     fn input(&mut self) -> &[u8] {
         // SAFETY: the array keeps `length` bytes alive, and `&mut self` rules out a slice of the
         // output at the same time. As with NumPy's own routines that release the GIL, the caller
@@ -63,5 +96,11 @@ impl switchsum::Tensor for Buffers {
     fn output(&mut self) -> &mut [u8] {
         // SAFETY: as for the input, and `Bytes::of` saw that the array is writable.
         unsafe { std::slice::from_raw_parts_mut(self.output.start.as_ptr(), self.output.length) }
+    }
+
+    fn rounding_error(&mut self) -> Option<&mut [u8]> {
+        let error = self.error.as_ref()?;
+        // SAFETY: as for the output.
+        Some(unsafe { std::slice::from_raw_parts_mut(error.start.as_ptr(), error.length) })
     }
 }

@@ -17,6 +17,8 @@ pub struct Call<'py> {
     output: Bound<'py, PyAny>,
     op: String,
     precise: bool,
+    bits: Option<i64>,
+    error: Option<Bound<'py, PyAny>>,
     root: usize,
     route: Option<Route>,
 }
@@ -41,7 +43,8 @@ fn parse<T: FromStr<Err = UnknownName>>(name: &str) -> PyResult<T> {
 
 impl Call<'_> {
     pub fn parts(self) -> PyResult<(Request, DataType, Buffers)> {
-        let (root, reduction) = (self.root, Reduction::new(parse(&self.op)?, self.precise));
+        let (root, mut reduction) = (self.root, Reduction::new(parse(&self.op)?, self.precise));
+        reduction.bits = self.bits.map(|it| parse(&it.to_string())).transpose()?;
         let request = match self.route {
             Some(Route { peer, tag, send_counts, recv_counts }) => {
                 Request::Transfer(match &*self.collective {
@@ -61,6 +64,7 @@ impl Call<'_> {
                 Collective::Barrier => Operation::Barrier,
             }),
         };
-        Ok((request, parse(&self.data_type)?, Buffers::new(&self.input, &self.output)?))
+        let buffers = Buffers::new(&self.input, &self.output, self.error.as_ref())?;
+        Ok((request, parse(&self.data_type)?, buffers))
     }
 }

@@ -11,8 +11,20 @@ use crate::config::{self, Variables};
 use crate::handle::Handle;
 use crate::hooks::{self, blocking, raise};
 
-/// The fields of `switchsum.Info`.
-type Info = (String, &'static str, usize, usize, Option<String>, bool, &'static str, Vec<usize>);
+/// The fields of `switchsum.Info`, as a dict.
+#[derive(IntoPyObject)]
+struct Info {
+    job: String,
+    algorithm: &'static str,
+    slots: usize,
+    lanes: usize,
+    fallback: Option<String>,
+    offload: bool,
+    path: &'static str,
+    former_ranks: Vec<usize>,
+    hosts: usize,
+    bits: u32,
+}
 
 /// One rank's end of a job.
 #[pyclass(frozen, module = "switchsum._native")]
@@ -91,16 +103,20 @@ impl Group {
     ) -> PyResult<Option<usize>> {
         let (request, data_type, mut buffers) = call.parts()?;
         let work = |group: &mut switchsum::Group| match request {
-            Request::Operation(it) => group.call(it, data_type, &mut buffers).map(|()| None),
+            Request::Operation(it) => {
+                buffers.feed_error_back(data_type);
+                group.call(it, data_type, &mut buffers).map(|()| None)
+            }
             Request::Transfer(it) => group.transfer(it, data_type, &mut buffers),
         };
         blocking(py, is_main_thread, || self.with(work))??.map_err(raise)
     }
 
     fn call_async(&self, call: Call<'_>) -> PyResult<Handle> {
-        let (request, data_type, buffers) = call.parts()?;
+        let (request, data_type, mut buffers) = call.parts()?;
         self.with(|group| match request {
             Request::Operation(it) => {
+                buffers.feed_error_back(data_type);
                 Handle::new(group.call_async(it, data_type, buffers), |_| None)
             }
             Request::Transfer(it) => {
@@ -132,16 +148,18 @@ impl Group {
 
     fn info(&self) -> Info {
         let it = self.last_seen().0.clone();
-        (
-            it.job,
-            it.algorithm.name(),
-            it.slots,
-            it.lanes,
-            it.fallback,
-            it.offload,
-            it.path.name(),
-            it.former_ranks,
-        )
+        Info {
+            job: it.job,
+            algorithm: it.algorithm.name(),
+            slots: it.slots,
+            lanes: it.lanes,
+            fallback: it.fallback,
+            offload: it.offload,
+            path: it.path.name(),
+            former_ranks: it.former_ranks,
+            hosts: it.hosts,
+            bits: it.bits.count(),
+        }
     }
 
     /// The fields of `switchsum.Stats`.

@@ -37,6 +37,13 @@ def checked_root(root: int, world_size: int, role: str = "the root") -> int:
     return root
 
 
+def checked_bits(bits: int | None) -> int | None:
+    """The host agent knows which numbers are widths."""
+    if bits is None or isinstance(bits, int | np.integer):
+        return bits
+    raise TypeError(f"bits is {bits!r}, and must be 32, 16 or 8")
+
+
 # NumPy works a name out anew each time, which takes longer than the rest of a small call.
 @lru_cache(maxsize=64)
 def _name(dtype: np.dtype[Any]) -> str:
@@ -66,6 +73,17 @@ def _flat(array: NDArray[Any]) -> tuple[Bytes, Copy | None, Copy | None]:
     return buffer.reshape(-1).view(np.uint8), copy_in, copy_back
 
 
+def _error_bytes(array: NDArray[Any], error: NDArray[Any]) -> Bytes:
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    is_usable = error.flags.c_contiguous and error.flags.writeable
+    if not is_usable or (error.dtype, error.size) != (dtype, array.size):
+        raise ValueError(
+            f"error must be a writable, C-contiguous array of {array.size} x {dtype}; "
+            "make it with numpy.zeros(array.shape, array.dtype)"
+        )
+    return error.reshape(-1).view(np.uint8)
+
+
 def prepare(
     collective: str,
     input: object,
@@ -73,6 +91,8 @@ def prepare(
     op: str = "sum",
     precise: bool = False,
     root: int = 0,
+    bits: int | None = None,
+    error: object = None,
 ) -> Call:
     """Checks the arrays of a call. For a call in place, `input` is `output`."""
     target = checked_array(collective, output)
@@ -91,4 +111,8 @@ def prepare(
                 f"and the output {target.dtype}"
             )
         read, copy_in, _ = _flat(source)
-    return Call(collective, data_type, read, written, op, bool(precise), root, copy_in, copy_back)
+    call = Call(collective, data_type, read, written, op, bool(precise), root, copy_in, copy_back)
+    call.bits = checked_bits(bits)
+    if error is not None:
+        call.feed_back(_error_bytes(target, checked_array(collective, error)))
+    return call

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 
+#: The types whose sums can travel in fewer bits.
+ROUNDED_TYPES = ("f32", "f16", "bf16")
+
 #: Bounds NumPy's search for a shared element, which is exponential at worst.
 _MOST_WORK = 1000
 
@@ -61,6 +64,10 @@ class Call:
     #: Moves the result to where the caller wants it, if that is not `output`.
     copy_back: Copy | None = None
     route: Route | None = None
+    #: The width of a float sum's elements. With `None`, the group's setting holds.
+    bits: int | None = None
+    #: See `feed_back`.
+    error: Bytes | None = None
 
     def __post_init__(self) -> None:
         # Results arrive while input is still being read.
@@ -73,6 +80,27 @@ class Call:
         nothing = np.empty(0, np.uint8)
         return cls("barrier", "u8", nothing, nothing)
 
+    def feed_back(self, error: Bytes) -> None:
+        """Has this all-reduce add `error` to its elements, and leave its rounding error there."""
+        if self.data_type not in ROUNDED_TYPES or self.op not in ("sum", "avg"):
+            raise ValueError(
+                "only a sum or avg of float32, float16 or bfloat16 has a rounding error to carry "
+                f"over, not {self.op} of {self.data_type}; leave error out"
+            )
+        if _any_overlap([error], self._memory()):
+            raise ValueError("error shares memory with the array; make it with numpy.zeros")
+        self.error = error
+
+    def _memory(self) -> list[NDArray[Any]]:
+        """All that the call and its copies touch."""
+        copied = [it for copy in (self.copy_in, self.copy_back) if copy for it in copy.memory]
+        return [it for it in (self.input, self.output, self.error, *copied) if it is not None]
+
+    @property
+    def has_hidden_writes(self) -> bool:
+        """Whether it writes to memory that the host agent does not order calls by."""
+        return self.copy_back is not None or self.error is not None
+
     @property
     def is_message(self) -> bool:
         """Collectives end in the order that they were started, and messages in any."""
@@ -83,6 +111,9 @@ class Call:
 
         The host agent orders calls whose own buffers overlap, but it does not see the copies.
         """
+        if self.error is not None or earlier.error is not None:
+            # The error is added as the call is submitted.
+            return _any_overlap(self._memory(), earlier._memory())
         written = earlier.copy_back.memory if earlier.copy_back else [earlier.output]
         if self.copy_in and _any_overlap(self.copy_in.memory, written):
             return True

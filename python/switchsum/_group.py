@@ -40,10 +40,14 @@ class Info:
     fallback: str | None
     #: Whether the kernel takes this rank's packets for the switch in batches.
     offload: bool
-    #: The way that its collectives take now: `switch`, `direct` or `ring`.
+    #: The way that its latest collective took: `switch`, `direct`, `ring` or `shm`.
     path: str = ""
     #: For a group that `shrink` gave: what each of its ranks was in the old one.
     former_ranks: tuple[int, ...] = ()
+    #: The hosts that its ranks are on. Ranks that do not share memory count as on different ones.
+    hosts: int = 0
+    #: The width of its float sums, unless a call names another.
+    bits: int = 32
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ class Group:
         key: str | None = None,
         heartbeat_timeout: float | timedelta | None = None,
         ports: str | None = None,
+        bits: int | None = None,
+        shm: bool | None = None,
     ) -> None:
         settings = Settings(
             rank=rank,
@@ -103,6 +109,8 @@ class Group:
             key=key,
             heartbeat_timeout=heartbeat_timeout,
             ports=ports,
+            bits=bits,
+            shm=shm,
         )
         self._adopt(Member(as_variables(settings)))
 
@@ -142,29 +150,57 @@ class Group:
     def info(self) -> Info:
         """What the job was granted."""
         fields = self._member.refreshed().info()
-        return Info(*fields[:7], tuple(fields[7]))
+        return Info(**{**fields, "former_ranks": tuple(fields["former_ranks"])})
 
     @property
     def stats(self) -> Stats:
         """What this rank has done."""
         return Stats(*self._member.refreshed().stats())
 
-    def all_reduce(self, array: A, op: Op = "sum", *, precise: bool = False) -> A:
+    def all_reduce(
+        self,
+        array: A,
+        op: Op = "sum",
+        *,
+        precise: bool = False,
+        bits: int | None = None,
+        error: NDArray[Any] | None = None,
+    ) -> A:
         """Replaces `array` on every rank with the reduction of all ranks' arrays.
 
         `precise` gives a float sum the error bound of float64, for three times the traffic.
+        `bits` of 16 or 8 rounds its elements at random to that width, in place of the group's.
+        `error` carries that rounding over: it is added to `array` first, and then holds what this
+        call's rounding took. Start with zeros, and keep one for each array.
         """
-        return self._call(prepare("all_reduce", array, array, op, precise), array)
+        call = prepare("all_reduce", array, array, op, precise, bits=bits, error=error)
+        return self._call(call, array)
 
-    def reduce(self, array: A, op: Op = "sum", root: int = 0, *, precise: bool = False) -> A:
+    def reduce(
+        self,
+        array: A,
+        op: Op = "sum",
+        root: int = 0,
+        *,
+        precise: bool = False,
+        bits: int | None = None,
+    ) -> A:
         """Replaces `array` on `root` with the reduction. Other ranks keep theirs."""
-        return self._call(prepare("reduce", array, array, op, precise, self._root(root)), array)
+        call = prepare("reduce", array, array, op, precise, self._root(root), bits)
+        return self._call(call, array)
 
     def reduce_scatter(
-        self, input: NDArray[Any], output: A, op: Op = "sum", *, precise: bool = False
+        self,
+        input: NDArray[Any],
+        output: A,
+        op: Op = "sum",
+        *,
+        precise: bool = False,
+        bits: int | None = None,
     ) -> A:
         """Cuts the reduction of `input` into equal shares, and gives rank r share r in `output`."""
-        return self._call(prepare("reduce_scatter", input, output, op, precise), output)
+        call = prepare("reduce_scatter", input, output, op, precise, bits=bits)
+        return self._call(call, output)
 
     def broadcast(self, array: A, root: int = 0) -> A:
         """Replaces `array` on every rank with that of `root`, bit for bit."""
@@ -210,21 +246,44 @@ class Group:
         """Fills `array` with the next message with `tag` from `src`, or any. Returns the sender."""
         return cast(int, self._member.call(_transfers.recv(self.world_size, array, src, tag)))
 
-    def all_reduce_async(self, array: A, op: Op = "sum", *, precise: bool = False) -> Handle[A]:
+    def all_reduce_async(
+        self,
+        array: A,
+        op: Op = "sum",
+        *,
+        precise: bool = False,
+        bits: int | None = None,
+        error: NDArray[Any] | None = None,
+    ) -> Handle[A]:
         """Starts `all_reduce` in the background."""
-        return self._start(prepare("all_reduce", array, array, op, precise), array)
+        call = prepare("all_reduce", array, array, op, precise, bits=bits, error=error)
+        return self._start(call, array)
 
     def reduce_async(
-        self, array: A, op: Op = "sum", root: int = 0, *, precise: bool = False
+        self,
+        array: A,
+        op: Op = "sum",
+        root: int = 0,
+        *,
+        precise: bool = False,
+        bits: int | None = None,
     ) -> Handle[A]:
         """Starts `reduce` in the background."""
-        return self._start(prepare("reduce", array, array, op, precise, self._root(root)), array)
+        call = prepare("reduce", array, array, op, precise, self._root(root), bits)
+        return self._start(call, array)
 
     def reduce_scatter_async(
-        self, input: NDArray[Any], output: A, op: Op = "sum", *, precise: bool = False
+        self,
+        input: NDArray[Any],
+        output: A,
+        op: Op = "sum",
+        *,
+        precise: bool = False,
+        bits: int | None = None,
     ) -> Handle[A]:
         """Starts `reduce_scatter` in the background."""
-        return self._start(prepare("reduce_scatter", input, output, op, precise), output)
+        call = prepare("reduce_scatter", input, output, op, precise, bits=bits)
+        return self._start(call, output)
 
     def broadcast_async(self, array: A, root: int = 0) -> Handle[A]:
         """Starts `broadcast` in the background."""

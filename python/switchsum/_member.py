@@ -69,9 +69,9 @@ class Member:
         self._to_finish: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._finisher_lock = threading.RLock()
         self._is_closed = False
-        #: Collectives in the background, oldest first, and those of them that end in a copy.
+        #: Collectives in the background, oldest first, and those of them with hidden writes.
         self._unfinished: deque[Started] = deque()
-        self._uncopied: deque[Started] = deque()
+        self._hidden_writers: deque[Started] = deque()
         self._messages: list[Started] = []
         self._queue_lock = threading.RLock()
         #: A controller that was opened for this job, and must outlive it.
@@ -102,8 +102,8 @@ class Member:
             started = Started(self.native.call_async(call), call)
             with self._queue_lock:
                 (self._messages if call.is_message else self._unfinished).append(started)
-                if call.copy_back and not call.is_message:
-                    self._uncopied.append(started)
+                if call.has_hidden_writes and not call.is_message:
+                    self._hidden_writers.append(started)
             return started
 
         return self._submit(call, start)
@@ -123,7 +123,8 @@ class Member:
     def _obstacle(self, call: Call) -> Started | None:
         with self._queue_lock:
             self.finish_ended()
-            collectives = self._unfinished if call.copy_in or call.copy_back else self._uncopied
+            is_plain = not (call.copy_in or call.has_hidden_writes)
+            collectives = self._hidden_writers if is_plain else self._unfinished
             for started in chain(reversed(collectives), self._messages):
                 if (earlier := started.call) and call.must_wait_for(earlier):
                     return started
@@ -150,8 +151,8 @@ class Member:
                 self._messages.remove(started)
             while self._unfinished and self._unfinished[0].native.wait_for(0):
                 ended.append(self._unfinished.popleft())
-                if self._uncopied and self._uncopied[0] is ended[-1]:
-                    self._uncopied.popleft()
+                if self._hidden_writers and self._hidden_writers[0] is ended[-1]:
+                    self._hidden_writers.popleft()
             for started in ended:
                 # Whoever waits for that call is told of any error.
                 with contextlib.suppress(Exception):

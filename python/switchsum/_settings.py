@@ -22,6 +22,8 @@ class Settings(TypedDict, total=False):
     key: str | None
     heartbeat_timeout: float | timedelta | None
     ports: str | None
+    bits: int | None
+    shm: bool | None
 
 
 def printable(text: str) -> str:

@@ -13,6 +13,8 @@ from support import COMMAND, on_each, run
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in [it for it in os.environ if it.startswith("SWITCHSUM_")]:
     del os.environ[name]
+# Ranks on one host would bypass the switch. A test of shared memory asks for it.
+os.environ["SWITCHSUM_SHM"] = "0"
 
 
 def _failed_if_skipped(report):
@@ -77,7 +79,7 @@ def join(switch, job):
     made = []
 
     def join(size, **settings):
-        settings = {"switch": switch, "job": job, "timeout": 60, **settings}
+        settings = {"switch": switch, "job": job, "timeout": 60, "shm": False, **settings}
         groups = on_each(range(size), lambda rank: switchsum.Group(rank, size, **settings))
         made.extend(groups)
         return groups

@@ -20,11 +20,15 @@ def small_integers(size, shape, dtype):
     return np.random.default_rng(1).integers(0, 9, (size, *shape)).astype(dtype)
 
 
-@pytest.mark.parametrize("algorithm", ["switch", "ring"])
-def test_reductions_match_numpy_for_every_type(join, algorithm):
-    ring = {"switch": None, "rendezvous": f"127.0.0.1:{free_port()}"}
-    groups = join(3, algorithm=algorithm, **(ring if algorithm == "ring" else {}))
-    assert groups[0].info.algorithm == algorithm
+@pytest.mark.parametrize("path", ["switch", "ring", "shm"])
+def test_reductions_match_numpy_for_every_type(join, path):
+    settings = {
+        "switch": {"algorithm": "switch"},
+        "ring": {"algorithm": "ring", "switch": None, "rendezvous": f"127.0.0.1:{free_port()}"},
+        "shm": {"shm": None},
+    }
+    groups = join(3, **settings[path])
+    assert (groups[0].info.path, groups[0].info.hosts) == (path, 1 if path == "shm" else 3)
     for dtype in TYPES:
         for op, reference in [("sum", np.add), ("min", np.minimum), ("max", np.maximum)]:
             arrays = small_integers(3, (7, 300), dtype)
@@ -33,8 +37,9 @@ def test_reductions_match_numpy_for_every_type(join, algorithm):
             assert (arrays == expected).all(), (dtype, op)
 
 
+@pytest.mark.parametrize("shm", [False, True])
 @pytest.mark.parametrize("is_async", [False, True])
-def test_each_collective_moves_the_right_elements(join, is_async):
+def test_each_collective_moves_the_right_elements(join, is_async, shm):
     inputs = small_integers(3, (3, 500), "f4") * 3
     total = inputs.sum(axis=0)
 
@@ -53,7 +58,7 @@ def test_each_collective_moves_the_right_elements(join, is_async):
         assert call("barrier") is None
         assert group.stats.calls == 6
 
-    on_each(join(3), work)
+    on_each(join(3, shm=shm), work)
 
 
 def unaligned(array):

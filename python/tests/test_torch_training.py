@@ -25,8 +25,9 @@ import switchsum.torch  # noqa: E402
 
 @pytest.fixture
 def ranks(switch, job):
-    def ranks(size, work, *arguments):
-        return in_processes(size, work, *arguments, SWITCHSUM_SWITCH=switch, SWITCHSUM_JOB=job)
+    def ranks(size, work, *arguments, shm="0"):
+        variables = {"SWITCHSUM_SWITCH": switch, "SWITCHSUM_JOB": job, "SWITCHSUM_SHM": shm}
+        return in_processes(size, work, *arguments, **variables)
 
     return ranks
 
@@ -59,6 +60,9 @@ def wrapped(rank, path="backend", **options):
     model = DistributedDataParallel(network(rank), **{"bucket_cap_mb": 0.1, **options})
     if path == "hook":
         model.register_comm_hook(switchsum.Group.from_env(), switchsum.torch.allreduce_hook)
+    if path == "feedback":
+        state = switchsum.torch.ErrorFeedback(switchsum.Group.from_env(), bits=8)
+        model.register_comm_hook(state, switchsum.torch.allreduce_hook)
     if path == "hook on a process group":
         group = dist.new_group(backend="switchsum")
         model.register_comm_hook(group, switchsum.torch.allreduce_hook)
@@ -70,9 +74,12 @@ def trains(rank, path):
     return train(model, [batch(step, rank) for step in range(4)])
 
 
-@pytest.mark.parametrize("path", ["backend", "hook", "hook on a process group"])
-def test_ddp_learns_what_one_process_learns_from_all_the_data(ranks, path):
-    first, *others = ranks(3, trains, path)
+@pytest.mark.parametrize(
+    ("path", "shm"),
+    [("backend", "0"), ("backend", "1"), ("hook", "0"), ("hook on a process group", "1")],
+)
+def test_ddp_learns_what_one_process_learns_from_all_the_data(ranks, path, shm):
+    first, *others = ranks(3, trains, path, shm=shm)
     whole = [torch.cat([batch(step, rank) for rank in range(3)]) for step in range(4)]
     np.testing.assert_allclose(first, train(network(0), whole), rtol=0, atol=1e-6)
     assert all(it.tobytes() == first.tobytes() for it in others)
@@ -145,6 +152,33 @@ def test_an_inf_on_one_rank_skips_the_step_on_all(ranks):
     assert ranks(3, overflows) == [[(True, 8.0), (False, 4.0), (True, 4.0)]] * 3
 
 
+def sums_one_gradient(rank):
+    """How far the mean of 30 steps' gradients is from the right one, and one step's is."""
+    model, alone = wrapped(rank, "feedback"), network(0)
+    alone(torch.cat([batch(0, 0), batch(0, 1)])).square().mean().backward()
+
+    def step(scale=1.0):
+        model.zero_grad()
+        (scale * model(batch(0, rank)).square().mean()).backward()
+        return model.module[2].weight.grad - alone[2].weight.grad
+
+    # The first step's buckets are dealt anew. The second overflows in only one of the new ones.
+    step()
+    spoiler = model.module[0].bias.register_hook(lambda it: it * torch.inf if rank else it)
+    step(1e20)
+    spoiler.remove()
+    errors = torch.stack([step() for _ in range(30)])
+    return float(errors.mean(0).norm()), float(errors[0].norm())
+
+
+def test_the_hook_carries_rounding_errors_over_but_not_from_a_step_that_overflowed(ranks):
+    first, second = ranks(2, sums_one_gradient)
+    assert first == second
+    of_the_mean, of_one = first
+    # Independent errors would shrink only by the square root of 30.
+    assert 0 < 20 * of_the_mean < of_one < 1
+
+
 def loses_a_rank(rank, path, layer):
     model = wrapped(rank, path)
     train(model, [batch(step, rank) for step in range(3)])
@@ -163,9 +197,11 @@ def loses_a_rank(rank, path, layer):
     return str(caught.value)
 
 
-@pytest.mark.parametrize(("path", "layer"), [("backend", 3), ("backend", 0), ("hook", 0)])
-def test_a_killed_rank_is_named_from_inside_backward(ranks, path, layer):
-    first, killed, last = ranks(3, loses_a_rank, path, layer)
+@pytest.mark.parametrize(
+    ("path", "layer", "shm"), [("backend", 3, "0"), ("backend", 0, "1"), ("hook", 0, "0")]
+)
+def test_a_killed_rank_is_named_from_inside_backward(ranks, path, layer, shm):
+    first, killed, last = ranks(3, loses_a_rank, path, layer, shm=shm)
     assert killed == -signal.SIGKILL
     assert "rank 1" in first
     assert "rank 1" in last
@@ -201,9 +237,8 @@ def test_the_example_learns_and_writes_a_timeline(tmp_path):
             packed = gzip.compress(header + array.tobytes(), 1)
             (tmp_path / f"{split}-{name}-ubyte.gz").write_bytes(packed)
     example, trace = ROOT / "examples/fashion_mnist.py", tmp_path / "trace.json"
-    done = run(
-        "run", "-n", 2, "--", sys.executable, example, "--data", tmp_path, "--timeline", trace
-    )
+    options = ["--data", tmp_path, "--timeline", trace, "--bits", 8]
+    done = run("run", "-n", 2, "--", sys.executable, example, *options)
     assert done.returncode == 0, done.stderr
     assert "test accuracy 100.00%" in done.stdout
     first, second = (it.split()[-1] for it in done.stdout.splitlines() if "weights" in it)

@@ -33,6 +33,7 @@ SETTINGS = (
     "ports",
     "ifname",
     "key",
+    "shm",
 )
 #: Errors that another attempt may not meet.
 RETRYABLE_KINDS = ("rank_lost", "switch_lost", "network", "aborted", "interrupted")

@@ -16,9 +16,10 @@ except ModuleNotFoundError as error:
     ) from None
 
 from ._backend import ProcessGroup, create
+from ._feedback import ErrorFeedback
 from ._hook import allreduce_hook
 
-__all__ = ["ProcessGroup", "allreduce_hook"]
+__all__ = ["ErrorFeedback", "ProcessGroup", "allreduce_hook"]
 
 
 def _register() -> None:

@@ -4,39 +4,57 @@
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
 
+from .._call import ROUNDED_TYPES
 from .._group import Group
 from .._handle import Handle
 from ._backend import ProcessGroup
-from ._tensors import prepare
+from ._feedback import ErrorFeedback
+from ._tensors import bytes_of, prepare
 from ._work import Work
 
+State = Group | ProcessGroup | ErrorFeedback
 
-def allreduce_hook(
-    state: Group | ProcessGroup, bucket: dist.GradBucket
-) -> torch.futures.Future[torch.Tensor]:
+
+def allreduce_hook(state: State, bucket: dist.GradBucket) -> Future[Tensor]:
     """Averages a bucket of gradients over the ranks of `state`, which must be the model's.
 
     model.register_comm_hook(switchsum.Group.from_env(), switchsum.torch.allreduce_hook)
     """
-    future: torch.futures.Future[torch.Tensor] = _average_uncompiled(state, bucket.buffer())
+    future: Future[Tensor] = _average_uncompiled(state, bucket)
     return future
 
 
-def _average(
-    state: Group | ProcessGroup, gradients: torch.Tensor
-) -> torch.futures.Future[torch.Tensor]:
+def _job(state: object) -> tuple[Group, bool]:
+    """The group behind a state, and whether its sums are precise."""
     if isinstance(state, ProcessGroup):
-        work = state.allreduce(gradients, dist.ReduceOp.AVG)
-    elif isinstance(state, Group):
-        call = prepare("all_reduce", gradients, gradients, "avg")
-        work = Work([Handle(state, state._member, call, None)], [gradients])
-    else:
-        raise TypeError(
-            f"the hook's state is {state!r}; register it with switchsum.Group.from_env(), "
-            'or with torch.distributed.new_group(backend="switchsum")'
-        )
-    return work.get_future().then(lambda done: done.value()[0])
+        return state.group, state._precise
+    if isinstance(state, Group):
+        return state, False
+    raise TypeError(
+        f"the hook's state is {state!r}; register it with switchsum.Group.from_env(), "
+        'or with torch.distributed.new_group(backend="switchsum")'
+    )
+
+
+def _average(state: State, bucket: dist.GradBucket) -> Future[Tensor]:
+    feedback = state if isinstance(state, ErrorFeedback) else None
+    group, precise = _job(feedback.group if feedback else state)
+    gradients = bucket.buffer()
+    call = prepare("all_reduce", gradients, gradients, "avg", precise)
+    if feedback and call.data_type in ROUNDED_TYPES:
+        call.bits = feedback.bits
+        call.feed_back(bytes_of(feedback._error_of(bucket)))
+
+    def result(done: Future[list[Tensor]]) -> Tensor:
+        average = done.value()[0]
+        if feedback:
+            feedback._note_result(average)
+        return average
+
+    return Work([Handle(group, group._member, call, None)], [gradients]).get_future().then(result)
 
 
 _average_uncompiled = torch.compiler.disable(_average)

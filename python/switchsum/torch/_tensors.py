@@ -33,7 +33,7 @@ class _Memory:
         }
 
 
-def _bytes(tensor: Tensor) -> Bytes:
+def bytes_of(tensor: Tensor) -> Bytes:
     """The bytes of a contiguous tensor."""
     if not tensor.numel():
         return np.empty(0, np.uint8)
@@ -43,7 +43,7 @@ def _bytes(tensor: Tensor) -> Bytes:
 def _footprint(tensor: Tensor) -> Bytes:
     """The bytes that a tensor of any strides occupies."""
     if tensor.is_contiguous():
-        return _bytes(tensor)
+        return bytes_of(tensor)
     width = tensor.element_size()
     axes = zip(tensor.shape, tensor.stride(), strict=True)
     shape, strides = zip(*((size, step * width) for size, step in axes if size > 1), strict=True)
@@ -110,7 +110,7 @@ def prepare(
 ) -> Call:
     """Checks the tensors of a call. For a call in place, `input` is `output`."""
     target, copy_in, copy_back = _flat(collective, output, is_written=True)
-    read = written = _bytes(target)
+    read = written = bytes_of(target)
     dtype = target.dtype
     if input is not output:
         source, copy_in, _ = _flat(collective, input, is_written=False)
@@ -119,7 +119,7 @@ def prepare(
                 f"{collective} needs one type, but the input is {source.dtype} "
                 f"and the output {dtype}"
             )
-        read = _bytes(source)
+        read = bytes_of(source)
     if dtype.is_complex and op in ("sum", "avg"):
         dtype = dtype.to_real()
     data_type = wire_type(collective, str(dtype).removeprefix("torch."))
