@@ -7,13 +7,17 @@ use std::collections::BTreeMap;
 use crate::Rank;
 use crate::call::{Call, Collective};
 use crate::control::{Place, Places};
+use crate::number::Codec;
 use crate::wire::{HEADER_BYTES, IP_UDP_BYTES, LANE_BYTES};
 use crate::worker::{Dialect, Payload, Shape};
 
-/// A way is left only for one that saves more than this share of its bytes, and so many chunks besides.
-/// The switch needs fewer messages than the ranks do, and raw elements less work than lanes.
+/// A way is left only for one that saves more than this share of its bytes and a packet besides, and
+/// never by a call of so few packets. The switch needs fewer messages than the ranks do, and raw
+/// elements less work than lanes.
 const SAVED_SHARE: f64 = 0.02;
-const SAVED_CHUNKS: usize = 6;
+const FEW_PACKETS: f64 = 16.0;
+/// The lanes of a packet at the usual MTU.
+const PACKET_LANES: usize = 360;
 /// What a packet with no chunk takes on the wire, with Ethernet's header.
 const BARE_PACKET_BYTES: usize = HEADER_BYTES + IP_UDP_BYTES + 14;
 
@@ -115,14 +119,20 @@ impl Topology {
             true => (1.0 - bare) / self.leaders as f64,
             false => 0.0,
         };
-        let each = chunk_bytes(call, pool) * (1.0 - spared);
+        // Each owner's last chunk is padded, and scales take a chunk of their own.
+        let (chunk, owners) =
+            ((pool.lanes * LANE_BYTES) as f64, if spared > 0.0 { self.world } else { 1 } as f64);
+        let chunks = (chunk_bytes(call, pool) / chunk / owners).ceil() * owners;
+        let is_scaled = call.reduction.is_some_and(|it| Codec::is_scaled(call.data_type, it.op));
+        let each = chunk * (chunks * (1.0 - spared) + f64::from(is_scaled && spared > 0.0));
         self.places.is_one_host()
             || saves(load, self.busiest(|cut| each * cut.senders as f64), pool)
     }
 }
 
 fn saves(load: f64, usual: f64, shape: &Shape) -> bool {
-    load * (1.0 + SAVED_SHARE) + ((SAVED_CHUNKS * shape.lanes * LANE_BYTES) as f64) < usual
+    let packet = (shape.lanes.min(PACKET_LANES) * LANE_BYTES) as f64;
+    usual > FEW_PACKETS * packet && load * (1.0 + SAVED_SHARE) + packet < usual
 }
 
 /// Bytes in the call's whole result.
