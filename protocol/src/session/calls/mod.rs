@@ -1,25 +1,20 @@
 //! A rank's collectives, and the path that each takes.
-//!
-//! All ranks must choose alike, so the path changes only at a call that all have agreed on:
-//!
-//! - **Off the switch.** Each rank tells the others the last call that it gave to the pool. The
-//!   calls up to the latest of those are finished by a [`StandIn`], and the rest go direct.
-//! - **Back on it.** A rank that has been granted a pool offers it in a direct call, and starts no
-//!   other until that one ends. If all ranks offered it there, the next call uses it.
-//!
-//! Under `auto`, a job on the switch sends a call over the mesh where its [`Topology`] says so.
+
+mod choice;
+mod failover;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use self::choice::Choice;
 use super::lease::{Grants, Lease, Served};
 use super::ring::Ring;
 use super::route::{Carrier, Topology};
 use crate::Rank;
 use crate::call::Path;
-use crate::control::{Admission, Places, Progress};
+use crate::control::{Places, Progress};
 use crate::failure::Failure;
-use crate::mesh::{Abandon, Channel, Deal, Head, Mesh};
+use crate::mesh::{Abandon, Deal, Head, Mesh};
 use crate::work::{Joint, Signature};
 use crate::worker::{
     Direct, DirectError, Frames, Schedule, StandIn, SwitchWorker, Tensors, Traffic,
@@ -39,20 +34,6 @@ pub enum Pool {
 pub enum Change {
     LeftSwitch,
     JoinedSwitch,
-}
-
-struct Choice {
-    carrier: Carrier,
-    /// The pool's reducers share the call.
-    is_spread: bool,
-    /// All ranks are known to choose alike.
-    is_ready: bool,
-}
-
-impl Choice {
-    fn of(carrier: Carrier) -> Self {
-        Self { carrier, is_spread: false, is_ready: true }
-    }
 }
 
 pub struct Calls {
@@ -248,119 +229,12 @@ impl Calls {
             }
     }
 
-    /// Takes a pool on one of the job's switches: for the next call if it `is_first`, else once all
-    /// ranks have it.
-    pub fn lease(
-        &mut self,
-        switch: usize,
-        admission: Admission,
-        retains_results: bool,
-        is_first: bool,
-    ) {
-        self.leases().for_each(|lease| lease.extend(switch, &admission));
-        self.grants.retains_results = retains_results;
-        self.grants.held.insert(switch, admission);
-        if is_first && let Some(lease) = self.grants.lease(self.rank, &self.topology) {
-            self.pool = Pool::Switch(lease);
-        }
-    }
-
-    /// The one in use, or on offer.
-    fn leases(&mut self) -> impl Iterator<Item = &mut Lease> {
-        let in_use = if let Pool::Switch(lease) = &mut self.pool { Some(lease) } else { None };
-        in_use.into_iter().chain(self.offer.as_mut().map(|it| &mut it.0))
-    }
-
-    /// A controller is lost, and with it every pool.
-    pub fn lose_leases(&mut self) {
-        self.grants.held.clear();
-        self.leases().for_each(|lease| lease.is_lost = true);
-    }
-
-    /// Follows rank 0's deals of the pool in use.
-    fn follow_deals(&mut self) {
-        if let Pool::Switch(lease) | Pool::Abandoned(lease, None) = &mut self.pool {
-            let epoch = lease.epoch;
-            self.deals
-                .extract_if(.., |it| it.pool == epoch)
-                .for_each(|it| lease.worker.follow(&it));
-        }
-    }
-
-    /// Gives up a lost pool, and takes the steps that need no tensor. Every rank must be reachable.
-    pub fn fail_over(&mut self, mesh: &mut Mesh) {
-        if matches!(&self.pool, Pool::Switch(lease) if lease.is_lost)
-            && let Pool::Switch(lease) = std::mem::replace(&mut self.pool, Pool::None)
-        {
-            let schedule = &lease.worker.schedule;
-            let (last_call, rounds) = (schedule.progress().started, schedule.rounds());
-            let abandon = Abandon { epoch: lease.epoch, last_call, rounds };
-            mesh.broadcast(&Head::Abandon(abandon.clone()));
-            self.abandons[self.rank] = Some(abandon);
-            self.pool = Pool::Abandoned(lease, None);
-        }
-        self.follow_deals();
-        if let Pool::Abandoned(lease, relay @ None) = &mut self.pool {
-            let states =
-                self.abandons.iter().map(|it| it.as_ref().filter(|it| it.epoch == lease.epoch));
-            if let Some(states) = states.collect::<Option<Vec<_>>>() {
-                let last_call = states.iter().map(|it| it.last_call).max().unwrap_or(0);
-                *relay = Some((
-                    StandIn::after_loss(&mut lease.worker.schedule, &states, mesh).into(),
-                    last_call,
-                ));
-                self.frames.take(lease.worker.host.channel());
-                self.frames.take(Channel::of(Some(lease.epoch)));
-                self.changes.push(Change::LeftSwitch);
-                self.retire_relay();
-            }
-        }
-    }
-
-    fn retire_relay(&mut self) {
-        if matches!(&self.pool, Pool::Abandoned(_, Some((_, last))) if *last <= self.finished) {
-            self.drop_pool();
-        }
-    }
-
-    fn drop_pool(&mut self) {
-        self.past_traffic = self.traffic();
-        self.pool = Pool::None;
-    }
-
     pub fn receive(&mut self, from: usize, head: Head, payload: Vec<u8>) {
         match head {
             Head::Abandon(abandon) => self.abandons[from] = Some(abandon),
             Head::Deal(deal) if from == 0 => self.deals.push(deal),
             Head::Packets(channel) => self.frames.push(channel, from, payload),
             _ => self.direct.receive(from, &head, payload),
-        }
-    }
-
-    /// The way of call `number`. The choice between the mesh's two carriers
-    /// must not depend on the pool, which ranks lose at different times.
-    fn choose(&self, joint: &Joint, number: u64, mesh: &mut Mesh) -> Choice {
-        let may_use_mesh = self.is_auto || self.grants.switches > 1;
-        let is_agreed = if may_use_mesh { mesh.is_agreed_for(number) } else { Some(false) };
-        let Joint::Call(call) = joint else { return Choice::of(Carrier::Direct) };
-        let (carrier, load) = self.topology.without_switch(call, self.served.shape());
-        let lease = match &self.pool {
-            Pool::None => return Choice::of(carrier),
-            Pool::Switch(lease) | Pool::Abandoned(lease, _) if is_agreed != Some(false) => lease,
-            _ => return Choice::of(Carrier::Pool),
-        };
-        let (shape, is_spread) = (lease.worker.schedule.shape(), lease.spreads(call));
-        let leaves_pool = match lease.is_on_servers {
-            true => self.topology.beats_servers(call, load, shape, is_spread),
-            false => self.topology.beats_switch(call, load, shape),
-        };
-        match self.is_auto && leaves_pool {
-            true => Choice { carrier, is_spread: false, is_ready: is_agreed.is_some() },
-            false => Choice {
-                carrier: Carrier::Pool,
-                is_spread,
-                is_ready: is_agreed.is_some() || !is_spread,
-            },
         }
     }
 
