@@ -153,7 +153,8 @@ def measure_all(
 def as_record(case: Case, runs: dict[str, list[Answer]]) -> dict[str, Any]:
     about = {"size": case.size, "slots": case.slots, "calls": case.calls, "type": case.data_type}
     what = {"collective": case.collective, "bits": case.bits, "zeros": case.zeros}
-    return {**asdict(case.links), "servers": case.servers, **about, **what, "runs": runs}
+    servers = {"servers": case.servers, "first_server": case.first_server}
+    return {**asdict(case.links), **servers, **about, **what, "runs": runs}
 
 
 def compare(arguments: argparse.Namespace, scratch: Path) -> None:

@@ -65,6 +65,8 @@ class Case:
     zeros: float = 0.0
     # Reduction servers on a bridge, in place of a switch between the ranks.
     servers: int = 0
+    # The first of them is "slow", with a tenth of the rate, or is "killed" in the warm-up call.
+    first_server: str = ""
     # A cell of the grid, which asks only whether switchsum is slower than a peer.
     is_cell: bool = False
     # The speed that we aim for, as a multiple of that of the fastest of some peers.
@@ -88,7 +90,7 @@ class Case:
         """The peers send every byte whatever it means, so one run of theirs serves many cases."""
         is_moved = self.collective in COLLECTIVES and self.collective not in REDUCTIONS
         data_type = "f32" if is_moved else self.data_type
-        return replace(self, bits=32, zeros=0.0, servers=0, data_type=data_type)
+        return replace(self, bits=32, zeros=0.0, servers=0, first_server="", data_type=data_type)
 
     def admits(self, contender: str) -> bool:
         # Open MPI has no sum of 16-bit floats.
@@ -178,8 +180,14 @@ SERIES: dict[str, list[Case]] = {
     ],
     "servers": [
         case
-        for servers, target in ((1, 1.08), (2, 1.18), (4, 1.35))
-        for case in row({PEERS: target}, (64,), servers=servers)
+        for servers, first, target in (
+            (1, "", 1.08),
+            (2, "", 1.18),
+            (4, "", 1.35),
+            (4, "slow", 1.2),
+            (4, "killed", 1.2),
+        )
+        for case in row({PEERS: target}, (64,), servers=servers, first_server=first)
     ],
     "grid": grid((64 * KIB, MIB, 16 * MIB), DEFAULT),
     "small_grid": grid((256, 16 * KIB), ("auto", "gloo")),

@@ -24,6 +24,12 @@ TURN_SECONDS = 0.25
 # An algorithm whose first trial is within this factor of the best has two longer ones.
 CLOSE = 1.25
 
+# Runs its arguments, and from rank 0 kills the first server a little later.
+KILL_SERVER = (
+    "[ $RANK = 0 ] && sleep 0.7 && \"$0\" exec --shell server0 'kill -9 $SWITCHSUM_SWITCH_PID' & "
+    'exec "$0" "$@"'
+)
+
 Answer = dict[str, Any]
 # Each contender's turns at each case.
 Answers = dict[Case, dict[str, list[Answer]]]
@@ -83,12 +89,18 @@ class Switchsum:
         if case.slots:
             rack += ["--slots", str(case.slots), "--switch-memory", "64M"]
         bench = [self.program, "bench", *self.flags(case).split()]
+        if case.first_server == "slow":
+            rack += ["--rate", f"server0={(case.links.rate or 0) // 10}mbit"]
+        elif case.first_server == "killed":
+            bench = ["sh", "-c", KILL_SERVER, *bench]
         command = [self.program, "run", *rack, "--", *bench]
         ran = subprocess.run(
             command, capture_output=True, text=True, check=False, timeout=TIMEOUT_SECONDS
         )
         if ran.returncode != 0:
             raise BenchError(f"{shlex.join(command)} failed:\n{ran.stderr}")
+        if case.first_server == "killed" and "go on directly" not in ran.stderr:
+            raise BenchError(f"{shlex.join(command)} did not lose its server:\n{ran.stderr}")
         row = json.loads(ran.stdout.splitlines()[-1])
         path = row.get("path", row["algorithm"])
         if self.algorithm not in ("auto", path):

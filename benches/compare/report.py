@@ -61,6 +61,7 @@ def case_text(case: Case, has_size: bool = True) -> str:
     words += [f"{links.loss:.1%} loss"] if links.loss else []
     words += [f"{links.delay} ms delay"] if links.delay else []
     words += [f"{case.servers} server{'s' * (case.servers > 1)}"] if case.servers else []
+    words += [f"one {case.first_server}"] if case.first_server else []
     words += [f"{case.slots} slots"] if case.slots else []
     words += [f"bits={case.bits}"] if case.bits < 32 else []
     words += [f"{case.zeros:.0%} zeros"] if case.zeros else []
