@@ -4,6 +4,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::Buffer;
 use crate::call::DataType;
 use crate::control::Stop;
 use crate::failure::Failure;
@@ -157,14 +158,39 @@ pub struct Abandon {
 
 /// One frame's bytes. Its payload is the `parts` together.
 pub fn encode(head: &Head, parts: &[&[u8]]) -> Bytes {
-    let payload: usize = parts.iter().map(|part| part.len()).sum();
-    let mut frame = Vec::with_capacity(PREFIX + 96 + payload);
-    frame.resize(PREFIX, 0);
-    serde_json::to_writer(&mut frame, head).expect("heads have only string keys");
-    let lengths = [frame.len() - PREFIX, payload].map(|it| (it as u32).to_be_bytes());
-    frame[..PREFIX].copy_from_slice(lengths.as_flattened());
-    parts.iter().for_each(|part| frame.extend_from_slice(part));
-    frame.into()
+    let mut frame = Frame::new(head, parts.iter().map(|part| part.len()).sum());
+    parts.iter().for_each(|part| frame.push(part));
+    frame.finish()
+}
+
+/// A frame whose payload is being written.
+pub struct Frame {
+    bytes: Buffer,
+    head: usize,
+}
+
+impl Frame {
+    /// With room for so many bytes of `payload`.
+    pub fn new(head: &Head, payload: usize) -> Self {
+        let mut bytes = Buffer::with_room(PREFIX + 96 + payload);
+        bytes.resize(PREFIX, 0);
+        serde_json::to_writer(&mut *bytes, head).expect("heads have only string keys");
+        Self { head: bytes.len() - PREFIX, bytes }
+    }
+
+    pub fn payload_bytes(&self) -> usize {
+        self.bytes.len() - PREFIX - self.head
+    }
+
+    pub fn push(&mut self, part: &[u8]) {
+        self.bytes.extend_from_slice(part);
+    }
+
+    pub fn finish(mut self) -> Bytes {
+        let lengths = [self.head, self.payload_bytes()].map(|it| (it as u32).to_be_bytes());
+        self.bytes[..PREFIX].copy_from_slice(lengths.as_flattened());
+        Bytes::from_owner(self.bytes)
+    }
 }
 
 /// The stream is not this protocol.
@@ -176,7 +202,7 @@ pub struct Garbled;
 pub struct Decoder {
     /// The prefix and the head, as far as they have come.
     start: Vec<u8>,
-    payload: Vec<u8>,
+    payload: Buffer,
 }
 
 impl Decoder {
@@ -185,7 +211,7 @@ impl Decoder {
     }
 
     /// Takes bytes from the front of `bytes`, up to the end of the next frame.
-    pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<(Head, Vec<u8>)>, Garbled> {
+    pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<(Head, Buffer)>, Garbled> {
         if !fill(&mut self.start, PREFIX, bytes) {
             return Ok(None);
         }
@@ -193,6 +219,9 @@ impl Decoder {
         let [head, payload] = [0, 1].map(|at| u32::from_be_bytes(lengths[at]) as usize);
         if head > MAX_HEAD_BYTES || payload > MAX_PAYLOAD_BYTES {
             return Err(Garbled);
+        }
+        if self.payload.capacity() < payload {
+            self.payload = Buffer::with_room(payload);
         }
         if !(fill(&mut self.start, PREFIX + head, bytes) && fill(&mut self.payload, payload, bytes))
         {

@@ -3,6 +3,7 @@
 //! The higher rank connects. Every frame is read as soon as it comes, since each sender keeps
 //! within a window, so a word never waits behind data that its receiver has no use for yet.
 
+mod buffer;
 mod frame;
 mod peer;
 
@@ -13,9 +14,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::buffer::Buffer;
 pub use self::frame::{
-    Abandon, Begin, Channel, Deal, Garbled, Head, Hop, MAX_PAYLOAD_BYTES, Offer, Opening, Turn,
-    encode, fill,
+    Abandon, Begin, Channel, Deal, Frame, Garbled, Head, Hop, MAX_PAYLOAD_BYTES, Offer, Opening,
+    Turn, encode, fill,
 };
 pub use self::peer::Fault;
 use self::peer::{Link, Peer};
@@ -248,7 +250,7 @@ impl Mesh {
         rank: usize,
         bytes: &mut &[u8],
         now: Duration,
-    ) -> Option<(Head, Vec<u8>)> {
+    ) -> Option<(Head, Buffer)> {
         loop {
             let peer = &mut self.peers[rank];
             if peer.fault.is_some() {

@@ -10,7 +10,7 @@ use crate::action::Action;
 use crate::control::explain::early_exit;
 use crate::control::{Connection, FromController, Reply, Stop};
 use crate::limits::MAX_MESH_RANKS;
-use crate::mesh::{self, Fault, Head, fill};
+use crate::mesh::{self, Buffer, Fault, Head, fill};
 
 /// One more drops the oldest. All ranks of a job may connect at once.
 const MAX_STRANGERS: usize = MAX_MESH_RANKS + 16;
@@ -143,7 +143,7 @@ impl Session {
         }
     }
 
-    fn hear_rank(&mut self, from: usize, head: Head, payload: Vec<u8>) {
+    fn hear_rank(&mut self, from: usize, head: Head, payload: Buffer) {
         let is_working = matches!(
             self.phase,
             Phase::Joining(_) | Phase::Linking(_) | Phase::Running | Phase::Leaving(..)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::mesh::{Channel, Head, MAX_PAYLOAD_BYTES, Mesh, encode};
+use crate::mesh::{Buffer, Channel, Frame, Head, MAX_PAYLOAD_BYTES, Mesh};
 use crate::outbox::Receipt;
 use crate::wire::{HEADER_BYTES, Packet};
 
@@ -12,52 +12,51 @@ const PREFIX: usize = size_of::<u32>();
 pub struct Batches {
     pub channel: Channel,
     /// By rank, in order.
-    payloads: BTreeMap<usize, Vec<Vec<u8>>>,
+    frames: BTreeMap<usize, Vec<Frame>>,
     receipt: Receipt,
 }
 
 impl Batches {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, payloads: BTreeMap::new(), receipt: Receipt::default() }
+        Self { channel, frames: BTreeMap::new(), receipt: Receipt::default() }
     }
 
     pub fn push(&mut self, rank: usize, packet: &Packet<'_>) {
-        let (payloads, length) =
-            (self.payloads.entry(rank).or_default(), HEADER_BYTES + packet.chunk.len());
-        if payloads.last().is_none_or(|it| it.len() + PREFIX + length > MAX_PAYLOAD_BYTES) {
-            payloads.push(Vec::with_capacity(MAX_PAYLOAD_BYTES));
+        let (frames, length) =
+            (self.frames.entry(rank).or_default(), HEADER_BYTES + packet.chunk.len());
+        if frames.last().is_none_or(|it| it.payload_bytes() + PREFIX + length > MAX_PAYLOAD_BYTES) {
+            frames.push(Frame::new(&Head::Packets(self.channel), MAX_PAYLOAD_BYTES));
         }
-        let payload = payloads.last_mut().expect("there is one with room");
-        payload.extend_from_slice(&(length as u32).to_be_bytes());
-        payload.extend_from_slice(&packet.head());
-        payload.extend_from_slice(packet.chunk);
+        let frame = frames.last_mut().expect("there is one with room");
+        frame.push(&(length as u32).to_be_bytes());
+        frame.push(&packet.head());
+        frame.push(packet.chunk);
     }
 
     pub fn flush(&mut self, mesh: &mut Mesh) {
-        for (rank, payloads) in std::mem::take(&mut self.payloads) {
-            for payload in payloads {
-                let frame = encode(&Head::Packets(self.channel), &[&payload]);
-                mesh.send_frame(rank, frame, Some(&self.receipt));
+        for (rank, frames) in std::mem::take(&mut self.frames) {
+            for frame in frames {
+                mesh.send_frame(rank, frame.finish(), Some(&self.receipt));
             }
         }
     }
 
     pub fn is_written(&self) -> bool {
-        self.payloads.is_empty() && self.receipt.is_written()
+        self.frames.is_empty() && self.receipt.is_written()
     }
 }
 
 /// The payloads that have come on each channel, with their senders. Those of a pool that this rank
 /// has yet to reach wait here.
 #[derive(Default)]
-pub struct Frames(BTreeMap<Channel, Vec<(usize, Vec<u8>)>>);
+pub struct Frames(BTreeMap<Channel, Vec<(usize, Buffer)>>);
 
 impl Frames {
-    pub fn push(&mut self, channel: Channel, from: usize, payload: Vec<u8>) {
+    pub fn push(&mut self, channel: Channel, from: usize, payload: Buffer) {
         self.0.entry(channel).or_default().push((from, payload));
     }
 
-    pub fn take(&mut self, channel: Channel) -> Vec<(usize, Vec<u8>)> {
+    pub fn take(&mut self, channel: Channel) -> Vec<(usize, Buffer)> {
         self.0.remove(&channel).unwrap_or_default()
     }
 }

@@ -14,7 +14,7 @@ use crate::Rank;
 use crate::call::Path;
 use crate::control::{Places, Progress};
 use crate::failure::Failure;
-use crate::mesh::{Abandon, Deal, Head, Mesh};
+use crate::mesh::{Abandon, Buffer, Deal, Head, Mesh};
 use crate::work::{Joint, Signature};
 use crate::worker::{
     Direct, DirectError, Frames, Schedule, StandIn, SwitchWorker, Tensors, Traffic,
@@ -229,7 +229,7 @@ impl Calls {
             }
     }
 
-    pub fn receive(&mut self, from: usize, head: Head, payload: Vec<u8>) {
+    pub fn receive(&mut self, from: usize, head: Head, payload: Buffer) {
         match head {
             Head::Abandon(abandon) => self.abandons[from] = Some(abandon),
             Head::Deal(deal) if from == 0 => self.deals.push(deal),

@@ -10,7 +10,7 @@ use super::layout::{overlap, store_bytes};
 use super::{Tensor, Tensors};
 use crate::Epoch;
 use crate::failure::{ErrorKind, Failure};
-use crate::mesh::{Begin, Head, Mesh, encode};
+use crate::mesh::{Begin, Buffer, Head, Mesh, encode};
 use crate::number::{self, BLOCK};
 use crate::outbox::Receipt;
 use crate::work::Joint;
@@ -44,8 +44,8 @@ fn garbled(rank: usize) -> DirectError {
 #[derive(Default)]
 struct Queues {
     begins: VecDeque<Begin>,
-    inputs: VecDeque<(u64, Vec<u8>)>,
-    outputs: VecDeque<(u64, Vec<u8>)>,
+    inputs: VecDeque<(u64, Buffer)>,
+    outputs: VecDeque<(u64, Buffer)>,
     /// Bytes sent there that it has not credited.
     in_flight: usize,
     /// Bytes from there that are used and not yet credited.
@@ -144,7 +144,7 @@ impl Direct {
             .for_each(|it| it.is_held = false);
     }
 
-    pub fn receive(&mut self, from: usize, head: &Head, payload: Vec<u8>) {
+    pub fn receive(&mut self, from: usize, head: &Head, payload: Buffer) {
         let queues = &mut self.queues[from];
         match *head {
             Head::Begin(begin) => queues.begins.push_back(begin),
