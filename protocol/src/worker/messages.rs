@@ -172,7 +172,7 @@ impl Messages {
                     (tensors.get(*ticket).input(), &mut self.undelivered[*to].0);
                 *stage = Stage::Sending(bytes);
                 if is_local {
-                    self.offers.push_back((*to, offer, input.to_vec()));
+                    self.offers.push_back((*to, offer, input.to_vec().into()));
                 } else if bytes == 0
                     || (bytes <= MAX_PAYLOAD_BYTES && *undelivered < UNDELIVERED_BYTES)
                 {
