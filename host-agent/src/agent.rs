@@ -194,6 +194,7 @@ impl Agent {
             && self.config.shm
             && let Ok((socket, rings)) = shm::connect(address, self.config.world_size)
         {
+            self.session.share_memory(connection, Box::new(rings.places()));
             return self.streams.insert(connection, socket, Medium::Shared(Some(rings)), stage);
         }
         let is_eager = stage != Stage::ConnectingToRank || self.is_small();
@@ -361,9 +362,15 @@ impl Agent {
         match stage {
             Stage::Open | Stage::Full if events == PollFlags::OUT => {}
             Stage::Open | Stage::Full => {
-                match stream
-                    .read(&mut self.inbox, |it| self.session.handle_bytes(now, connection, it))
-                {
+                let places = stream.receive_rings().map(|rings| rings.map(|it| it.places()));
+                let read = places.and_then(|places| {
+                    places
+                        .into_iter()
+                        .for_each(|it| self.session.share_memory(connection, Box::new(it)));
+                    stream
+                        .read(&mut self.inbox, |it| self.session.handle_bytes(now, connection, it))
+                });
+                match read {
                     Err(error) if !socket::is_transient(&error) => self.close(connection, &error),
                     _ => {}
                 }

@@ -61,11 +61,14 @@ impl Stream {
         }
     }
 
+    /// The shared memory that it opens with, once.
+    pub fn receive_rings(&mut self) -> io::Result<Option<&Rings>> {
+        let Medium::Shared(rings @ None) = &mut self.medium else { return Ok(None) };
+        Ok(Some(rings.insert(shm::receive_rings(&self.socket)?)))
+    }
+
     /// Gives `take` what has come, by way of `buffer` if it must. An error is the connection's end.
     pub fn read(&mut self, buffer: &mut [u8], mut take: impl FnMut(&[u8])) -> io::Result<()> {
-        if let Medium::Shared(rings @ None) = &mut self.medium {
-            *rings = Some(shm::receive_rings(&self.socket)?);
-        }
         let read = match (&*self.socket).read(buffer) {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             read => read,

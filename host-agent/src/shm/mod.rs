@@ -5,6 +5,8 @@
 //! kernel frees it however the two end. The socket then carries only wake-ups, and its end is the
 //! connection's.
 
+mod mapping;
+mod places;
 mod rings;
 
 use std::fs::File;

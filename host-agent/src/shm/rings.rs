@@ -1,20 +1,28 @@
 //! Two byte rings in shared memory, one for each direction of a connection.
+//!
+//! The memory is a page of counts, the two rings, and then the two directions' [`Places`].
 
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use rustix::mm::{MapFlags, ProtFlags};
+use switchsum_protocol::number::copy;
+use switchsum_protocol::worker::PIECE_BYTES;
+
+use super::mapping::{Mapping, anonymous_file};
+use super::places::{MOST_PLACES, Places, Row};
 
 /// The bytes of all the rings that a rank writes to, within these bounds for each. More would leave
 /// the cache, and less would have ranks that share a core take turns too often.
 const TOTAL_BYTES: usize = 2 << 20;
 const LEAST_BYTES: usize = 128 << 10;
 const MOST_BYTES: usize = 512 << 10;
+/// A direction's places hold this many times its ring: a window of inputs, and one of results.
+const PLACE_RINGS: usize = 3;
 /// The page in front of the rings, which holds their [`Counts`].
 const HEAD_BYTES: usize = 4096;
 
@@ -30,37 +38,23 @@ struct Counts {
     is_woken: Shared,
     /// Not zero while the writer waits for room.
     wants_room: Shared,
+    /// The bitmap of that direction's places.
+    in_use: Shared,
 }
 
 pub struct Rings {
-    base: NonNull<u8>,
+    mapping: Arc<Mapping>,
     /// Bytes in each.
     size: usize,
     /// Which of them this side writes to.
     own: usize,
 }
 
-// SAFETY: the mapping belongs to this value alone, and to no thread.
-unsafe impl Send for Rings {}
-
-#[cfg(target_os = "linux")]
-fn anonymous_file(bytes: usize) -> io::Result<File> {
-    let file = rustix::fs::memfd_create("switchsum", rustix::fs::MemfdFlags::CLOEXEC)?;
-    // Not just a length: a page that could not be had later would kill the process.
-    rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, bytes as u64)?;
-    Ok(file.into())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn anonymous_file(_: usize) -> io::Result<File> {
-    Err(io::ErrorKind::Unsupported.into())
-}
-
 impl Rings {
     /// New rings for a job of `world` ranks, and the file for the other side to [`Rings::adopt`].
     pub fn create(world: usize) -> io::Result<(File, Self)> {
         let size = (TOTAL_BYTES / world.next_power_of_two()).clamp(LEAST_BYTES, MOST_BYTES);
-        let file = anonymous_file(HEAD_BYTES + 2 * size)?;
+        let file = anonymous_file(HEAD_BYTES + 2 * (1 + PLACE_RINGS) * size)?;
         let rings = Self::map(&file, 0)?;
         Ok((file, rings))
     }
@@ -70,29 +64,38 @@ impl Rings {
     }
 
     fn map(file: &File, own: usize) -> io::Result<Self> {
-        let size = (file.metadata()?.len() as usize).saturating_sub(HEAD_BYTES) / 2;
-        if size == 0 {
-            return Err(io::ErrorKind::InvalidData.into());
+        let mapping = Arc::new(Mapping::of(file)?);
+        match mapping.bytes.saturating_sub(HEAD_BYTES) / (2 * (1 + PLACE_RINGS)) {
+            0 => Err(io::ErrorKind::InvalidData.into()),
+            size => Ok(Self { mapping, size, own }),
         }
-        let (bytes, access) = (HEAD_BYTES + 2 * size, ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let base = unsafe {
-            rustix::mm::mmap(std::ptr::null_mut(), bytes, access, MapFlags::SHARED, file, 0)
-        }?;
-        Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, size, own })
+    }
+
+    pub fn places(&self) -> Places {
+        let row = |ring: usize| {
+            let bitmap = ring * size_of::<Counts>() + std::mem::offset_of!(Counts, in_use);
+            let (bytes, first) = (PLACE_RINGS * self.size, HEAD_BYTES + 2 * self.size);
+            Row::new(
+                self.mapping.clone(),
+                bitmap,
+                first + ring * bytes,
+                MOST_PLACES.min(bytes / PIECE_BYTES),
+            )
+        };
+        Places { outgoing: row(self.own), incoming: row(1 - self.own) }
     }
 
     fn counts(&self, ring: usize) -> &Counts {
         const { assert!(2 * size_of::<Counts>() <= HEAD_BYTES) };
         // SAFETY: the first page is aligned and holds both, and any bytes are valid atomic integers.
-        unsafe { self.base.cast::<Counts>().add(ring).as_ref() }
+        unsafe { self.mapping.base.cast::<Counts>().add(ring).as_ref() }
     }
 
     /// Where byte `count` of a ring is, and how many of the `wanted` bytes follow before it wraps.
     fn run(&self, ring: usize, count: u64, wanted: usize) -> (*mut u8, usize) {
         let at = (count % self.size as u64) as usize;
         (
-            self.base.as_ptr().wrapping_add(HEAD_BYTES + ring * self.size + at),
+            self.mapping.base.as_ptr().wrapping_add(HEAD_BYTES + ring * self.size + at),
             wanted.min(self.size - at),
         )
     }
@@ -117,7 +120,7 @@ impl Rings {
                 }
                 let (to, length) = self.run(self.own, count, rest.len().min(room(count)));
                 // SAFETY: the run is in the mapping, and the reader leaves it alone until it is counted.
-                unsafe { to.copy_from_nonoverlapping(rest.as_ptr(), length) };
+                copy(unsafe { std::slice::from_raw_parts_mut(to, length) }, &rest[..length]);
                 (rest, count) = (&rest[length..], count.wrapping_add(length as u64));
             }
         }
@@ -146,17 +149,27 @@ impl Rings {
     }
 }
 
-impl Drop for Rings {
-    fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and nothing that borrows from it outlives `self`.
-        let _ =
-            unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), HEAD_BYTES + 2 * self.size) };
-    }
-}
-
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
+    use switchsum_protocol::session::Arena;
+
     use super::*;
+
+    #[test]
+    fn a_place_is_not_used_again_while_its_piece_is_held() {
+        let (file, rings) = Rings::create(256).unwrap();
+        let (sender, receiver) = (rings.places(), Rings::adopt(&file).unwrap().places());
+        let places: Vec<_> = (0..=255).map_while(|it| sender.put(&[it; PIECE_BYTES])).collect();
+        let mut pieces: Vec<_> =
+            places.iter().map(|&it| receiver.take(it, PIECE_BYTES).unwrap()).collect();
+        assert_eq!(pieces.len(), PLACE_RINGS * LEAST_BYTES / PIECE_BYTES);
+        assert!(
+            receiver.put(&[255; PIECE_BYTES]).is_some() && receiver.take(pieces.len(), 1).is_none()
+        );
+        drop(pieces.pop());
+        assert_eq!([sender.put(&[255]), sender.put(&[255])], [places.last().copied(), None]);
+        assert!(pieces.iter().zip(0..).all(|(piece, it)| *piece == [it; PIECE_BYTES][..]));
+    }
 
     #[test]
     fn bytes_keep_their_order_across_the_wrap_and_each_side_is_woken_once() {

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Buffer;
+use super::buffer::Buffer;
 use crate::call::DataType;
 use crate::control::Stop;
 use crate::failure::Failure;
@@ -34,6 +34,8 @@ pub enum Head {
     Input(u64),
     /// A piece of that call's result.
     Output(u64),
+    /// A frame whose payload of so many bytes is at this place in shared memory.
+    Shared(usize, usize, Box<Head>),
     /// So many bytes of the receiver's inputs have been used.
     Credit(usize),
     /// All that the receiver sends in the call of this number has come.
@@ -211,7 +213,7 @@ impl Decoder {
     }
 
     /// Takes bytes from the front of `bytes`, up to the end of the next frame.
-    pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<(Head, Buffer)>, Garbled> {
+    pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<(Head, Bytes)>, Garbled> {
         if !fill(&mut self.start, PREFIX, bytes) {
             return Ok(None);
         }
@@ -229,7 +231,8 @@ impl Decoder {
         }
         let head = serde_json::from_slice(&self.start[PREFIX..]).map_err(|_| Garbled)?;
         self.start.clear();
-        Ok(Some((head, std::mem::take(&mut self.payload))))
+        let payload = std::mem::take(&mut self.payload);
+        Ok(Some((head, if payload.is_empty() { Bytes::new() } else { Bytes::from_owner(payload) })))
     }
 }
 

@@ -3,6 +3,7 @@
 //! The higher rank connects. Every frame is read as soon as it comes, since each sender keeps
 //! within a window, so a word never waits behind data that its receiver has no use for yet.
 
+mod arena;
 mod buffer;
 mod frame;
 mod peer;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use self::buffer::Buffer;
+pub use self::arena::Arena;
 pub use self::frame::{
     Abandon, Begin, Channel, Deal, Frame, Garbled, Head, Hop, MAX_PAYLOAD_BYTES, Offer, Opening,
     Turn, encode, fill,
@@ -40,6 +41,9 @@ pub const HELLO_BYTES: usize = 6;
 /// While this much waits to be written to a rank, no more input is cut into frames for it.
 const BACKLOG_BYTES: usize = 64 << 10;
 
+/// A shorter piece is as quickly copied.
+const LEAST_SHARED_BYTES: usize = 4 << 10;
+
 /// The first rank that was lost.
 #[derive(Clone, Debug)]
 pub struct Loss {
@@ -56,6 +60,7 @@ pub struct Mesh {
     pub traffic: Traffic,
     /// Bytes of calls and messages that have come or gone.
     pub moved: u64,
+    pub arenas: BTreeMap<Connection, Box<dyn Arena>>,
     ranks: BTreeMap<Connection, usize>,
     epoch: Epoch,
     pid: u32,
@@ -82,6 +87,7 @@ impl Mesh {
         let others = || peers.iter().filter(|it| it.link != Link::Closed);
         Self {
             rank,
+            arenas: BTreeMap::new(),
             ranks: ranks.collect(),
             unlinked: others().filter(|it| !it.is_open()).count(),
             unready: others().filter(|it| !it.is_ready).count(),
@@ -130,7 +136,10 @@ impl Mesh {
                 actions.push(Action::Close(connection));
             }
         }
+        let mut arenas = std::mem::take(&mut self.arenas);
         *self = Self::of(rank, kept, self.epoch, self.pid, now);
+        arenas.retain(|it, _| self.ranks.contains_key(it));
+        self.arenas = arenas;
         // A member may have died since it committed.
         for other in self.others() {
             if self.peers[other].link == Link::Closed {
@@ -250,7 +259,7 @@ impl Mesh {
         rank: usize,
         bytes: &mut &[u8],
         now: Duration,
-    ) -> Option<(Head, Buffer)> {
+    ) -> Option<(Head, Bytes)> {
         loop {
             let peer = &mut self.peers[rank];
             if peer.fault.is_some() {
@@ -258,7 +267,14 @@ impl Mesh {
             }
             peer.heard = now;
             let before = bytes.len();
-            let (head, payload) = match peer.decoder.next(bytes) {
+            let frame = peer.decoder.next(bytes).and_then(|frame| match frame {
+                Some((Head::Shared(place, bytes, head), _)) => {
+                    let arena = peer.connection().and_then(|it| self.arenas.get(&it));
+                    Ok(Some((*head, arena.and_then(|it| it.take(place, bytes)).ok_or(Garbled)?)))
+                }
+                frame => Ok(frame),
+            });
+            let (head, payload) = match frame {
                 Ok(Some(frame)) => frame,
                 Ok(None) => {
                     // On a slow link, one frame of data takes seconds.
@@ -299,6 +315,25 @@ impl Mesh {
     pub fn broadcast(&mut self, head: &Head) {
         let frame = encode(head, &[]);
         self.others().for_each(|rank| self.send_frame(rank, frame.clone(), None));
+    }
+
+    /// Sends a piece of a call to each of `ranks`.
+    pub fn send_piece(&mut self, ranks: &[usize], head: &Head, piece: &[u8], receipt: &Receipt) {
+        let mut whole = None;
+        for &rank in ranks {
+            let arena = self.peers[rank].connection().and_then(|it| self.arenas.get(&it));
+            let frame = match arena
+                .filter(|_| piece.len() >= LEAST_SHARED_BYTES)
+                .and_then(|it| it.put(piece))
+            {
+                Some(place) => {
+                    self.traffic.bytes_sent += piece.len() as u64;
+                    encode(&Head::Shared(place, piece.len(), head.clone().into()), &[])
+                }
+                None => whole.get_or_insert_with(|| encode(head, &[piece])).clone(),
+            };
+            self.send_frame(rank, frame, Some(receipt));
+        }
     }
 
     /// A frame with a `receipt` belongs to a call or a message.
@@ -426,6 +461,7 @@ impl Mesh {
 
     pub fn close(&mut self, actions: &mut Actions) {
         actions.queue.extend(std::mem::take(&mut self.ranks).into_keys().map(Action::Close));
+        self.arenas.clear();
         for peer in &mut self.peers {
             (peer.link, peer.outbox) = (Link::Closed, Outbox::default());
         }

@@ -45,6 +45,7 @@ pub use order::{from_order_key, order_key};
 pub(crate) use own_width::OwnWidth;
 pub use own_width::merge;
 pub(crate) use packed::Packing;
+pub use prefetch::copy;
 pub use scale::{BLOCK, Scale, scan};
 pub use widening::Widening;
 

@@ -34,3 +34,15 @@ fn fetch(address: *const u8) {
 
 #[cfg(not(target_arch = "x86_64"))]
 fn fetch(_: *const u8) {}
+
+/// Copies a long run of a tensor, or of memory that another core has written. From about 2 KiB the C
+/// library uses `rep movsb`, which on AMD Zen made a sum on one host a quarter slower.
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    const STEP: usize = 1024;
+    assert_eq!(to.len(), from.len());
+    for (to, from) in to.chunks_mut(STEP).zip(from.chunks(STEP)) {
+        beyond(from);
+        beyond(to);
+        to.copy_from_slice(from);
+    }
+}

@@ -3,6 +3,8 @@
 use std::io::IoSlice;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::uplink::Stage;
 use super::{Phase, Session, ring, words};
 use crate::Rank;
@@ -10,7 +12,7 @@ use crate::action::Action;
 use crate::control::explain::early_exit;
 use crate::control::{Connection, FromController, Reply, Stop};
 use crate::limits::MAX_MESH_RANKS;
-use crate::mesh::{self, Buffer, Fault, Head, fill};
+use crate::mesh::{self, Arena, Fault, Head, fill};
 
 /// One more drops the oldest. All ranks of a job may connect at once.
 const MAX_STRANGERS: usize = MAX_MESH_RANKS + 16;
@@ -34,6 +36,11 @@ impl Session {
         }
         self.strangers.push_back((connection, Vec::new()));
         connection
+    }
+
+    /// The two ends of a connection share memory. Say so before any bytes that come over it.
+    pub fn share_memory(&mut self, connection: Connection, arena: Box<dyn Arena>) {
+        self.mesh.arenas.insert(connection, arena);
     }
 
     /// Bytes have come.
@@ -65,6 +72,7 @@ impl Session {
             };
         }
         self.strangers.retain(|it| it.0 != connection);
+        self.mesh.arenas.remove(&connection);
         if let Some(rank) = self.mesh.rank_of(connection) {
             self.mesh.handle_close(rank, reason, self.now);
         } else if let Some(ring) = self.calls.ring() {
@@ -143,7 +151,7 @@ impl Session {
         }
     }
 
-    fn hear_rank(&mut self, from: usize, head: Head, payload: Buffer) {
+    fn hear_rank(&mut self, from: usize, head: Head, payload: Bytes) {
         let is_working = matches!(
             self.phase,
             Phase::Joining(_) | Phase::Linking(_) | Phase::Running | Phase::Leaving(..)

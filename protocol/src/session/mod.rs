@@ -43,6 +43,7 @@ use crate::call::Path;
 use crate::control::{Connection, Features, Progress};
 use crate::failure::{ErrorKind, Failure};
 use crate::limits::{MAX_MESH_RANKS, heartbeat_interval};
+pub use crate::mesh::Arena;
 use crate::mesh::Mesh;
 use crate::timer::Timer;
 use crate::work::{Joint, Work};

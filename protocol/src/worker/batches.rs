@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::mesh::{Buffer, Channel, Frame, Head, MAX_PAYLOAD_BYTES, Mesh};
+use bytes::Bytes;
+
+use crate::mesh::{Channel, Frame, Head, MAX_PAYLOAD_BYTES, Mesh};
 use crate::outbox::Receipt;
 use crate::wire::{HEADER_BYTES, Packet};
 
@@ -49,14 +51,14 @@ impl Batches {
 /// The payloads that have come on each channel, with their senders. Those of a pool that this rank
 /// has yet to reach wait here.
 #[derive(Default)]
-pub struct Frames(BTreeMap<Channel, Vec<(usize, Buffer)>>);
+pub struct Frames(BTreeMap<Channel, Vec<(usize, Bytes)>>);
 
 impl Frames {
-    pub fn push(&mut self, channel: Channel, from: usize, payload: Buffer) {
+    pub fn push(&mut self, channel: Channel, from: usize, payload: Bytes) {
         self.0.entry(channel).or_default().push((from, payload));
     }
 
-    pub fn take(&mut self, channel: Channel) -> Vec<(usize, Buffer)> {
+    pub fn take(&mut self, channel: Channel) -> Vec<(usize, Bytes)> {
         self.0.remove(&channel).unwrap_or_default()
     }
 }

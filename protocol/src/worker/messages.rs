@@ -5,10 +5,12 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
 use super::Tensors;
 use super::layout::store_bytes;
 use crate::failure::{ErrorKind, Failure};
-use crate::mesh::{Buffer, Head, MAX_PAYLOAD_BYTES, Mesh, Offer, encode};
+use crate::mesh::{Head, MAX_PAYLOAD_BYTES, Mesh, Offer, encode};
 use crate::outbox::Receipt;
 use crate::work::Message;
 
@@ -61,8 +63,8 @@ pub struct Messages {
     outgoing: Vec<Outgoing>,
     incoming: Vec<Incoming>,
     /// Each with its sender and its payload, in the order that they came.
-    offers: VecDeque<(usize, Offer, Buffer)>,
-    bodies: VecDeque<(usize, u64, Buffer)>,
+    offers: VecDeque<(usize, Offer, Bytes)>,
+    bodies: VecDeque<(usize, u64, Bytes)>,
     /// By rank: bytes of short messages that wait there, and bytes of its own that no longer wait here.
     undelivered: Vec<(usize, usize)>,
 }
@@ -105,7 +107,7 @@ impl Messages {
         self.incoming.push(Incoming { ticket, from, message, progress: None });
     }
 
-    pub fn receive(&mut self, from: usize, head: &Head, payload: Buffer) {
+    pub fn receive(&mut self, from: usize, head: &Head, payload: Bytes) {
         match *head {
             Head::Offer(offer) => self.offers.push_back((from, offer, payload)),
             Head::Body(ticket) => self.bodies.push_back((from, ticket, payload)),

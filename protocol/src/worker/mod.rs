@@ -23,6 +23,7 @@ mod switch;
 mod window;
 
 pub(crate) use self::batches::Frames;
+pub use self::direct::PIECE_BYTES;
 pub(crate) use self::direct::{Direct, DirectError, WINDOW_BYTES};
 pub(crate) use self::flow::Seat;
 pub(crate) use self::layout::{Dialect, Payload, Shape};

@@ -6,6 +6,8 @@ mod failover;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use self::choice::Choice;
 use super::lease::{Grants, Lease, Served};
 use super::ring::Ring;
@@ -14,7 +16,7 @@ use crate::Rank;
 use crate::call::Path;
 use crate::control::{Places, Progress};
 use crate::failure::Failure;
-use crate::mesh::{Abandon, Buffer, Deal, Head, Mesh};
+use crate::mesh::{Abandon, Deal, Head, Mesh};
 use crate::work::{Joint, Signature};
 use crate::worker::{
     Direct, DirectError, Frames, Schedule, StandIn, SwitchWorker, Tensors, Traffic,
@@ -229,7 +231,7 @@ impl Calls {
             }
     }
 
-    pub fn receive(&mut self, from: usize, head: Head, payload: Buffer) {
+    pub fn receive(&mut self, from: usize, head: Head, payload: Bytes) {
         match head {
             Head::Abandon(abandon) => self.abandons[from] = Some(abandon),
             Head::Deal(deal) if from == 0 => self.deals.push(deal),

@@ -5,12 +5,14 @@ mod plan;
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
 use self::plan::{Plan, Source};
 use super::layout::{overlap, store_bytes};
 use super::{Tensor, Tensors};
 use crate::Epoch;
 use crate::failure::{ErrorKind, Failure};
-use crate::mesh::{Begin, Buffer, Head, Mesh, encode};
+use crate::mesh::{Begin, Head, Mesh, encode};
 use crate::number::{self, BLOCK};
 use crate::outbox::Receipt;
 use crate::work::Joint;
@@ -18,7 +20,7 @@ use crate::work::Joint;
 /// Bytes of input that a rank may have sent to all others together, and they have not yet used.
 pub const WINDOW_BYTES: usize = 2 << 20;
 /// The most bytes of elements in a frame.
-const PIECE_BYTES: usize = 32 << 10;
+pub const PIECE_BYTES: usize = 32 << 10;
 /// A piece is whole blocks of any type.
 const PIECE_UNIT: usize = BLOCK * size_of::<f64>();
 /// A rank that sends another more than this in a call waits to hear that it has come. The kernel would
@@ -44,8 +46,8 @@ fn garbled(rank: usize) -> DirectError {
 #[derive(Default)]
 struct Queues {
     begins: VecDeque<Begin>,
-    inputs: VecDeque<(u64, Buffer)>,
-    outputs: VecDeque<(u64, Buffer)>,
+    inputs: VecDeque<(u64, Bytes)>,
+    outputs: VecDeque<(u64, Bytes)>,
     /// Bytes sent there that it has not credited.
     in_flight: usize,
     /// Bytes from there that are used and not yet credited.
@@ -144,7 +146,7 @@ impl Direct {
             .for_each(|it| it.is_held = false);
     }
 
-    pub fn receive(&mut self, from: usize, head: &Head, payload: Buffer) {
+    pub fn receive(&mut self, from: usize, head: &Head, payload: Bytes) {
         let queues = &mut self.queues[from];
         match *head {
             Head::Begin(begin) => queues.begins.push_back(begin),
@@ -229,7 +231,7 @@ impl Direct {
                 while unsent.start < unsent.end && *in_flight < self.window && mesh.has_room(rank) {
                     let piece = &tensors.get(*number).input()[unsent.clone()];
                     let piece = &piece[..piece.len().min(self.piece)];
-                    mesh.send_frame(rank, encode(&Head::Input(*number), &[piece]), Some(receipt));
+                    mesh.send_piece(&[rank], &Head::Input(*number), piece, receipt);
                     unsent.start += piece.len();
                     *in_flight += piece.len();
                 }
@@ -371,12 +373,7 @@ impl Direct {
         if let Some((here, there)) = overlap(&range, &share.kept) {
             store_bytes(*data_type, &mut tensor.output()[there], &self.result[here]);
         }
-        if !share.recipients.is_empty() {
-            let frame = encode(&Head::Output(*number), &[&self.result]);
-            for &rank in &share.recipients {
-                mesh.send_frame(rank, frame.clone(), Some(receipt));
-            }
-        }
+        mesh.send_piece(&share.recipients, &Head::Output(*number), &self.result, receipt);
         share.range.start = range.end;
         Ok(true)
     }

@@ -292,6 +292,6 @@ pub fn store_bytes(data_type: DataType, output: &mut [u8], elements: &[u8]) {
         DataType::Bool => {
             output.iter_mut().zip(elements).for_each(|(to, it)| *to = u8::from(*it != 0))
         }
-        _ => output.copy_from_slice(elements),
+        _ => number::copy(output, elements),
     }
 }
