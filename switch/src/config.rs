@@ -16,6 +16,8 @@ pub const DEFAULT_JOBS_PER_HOST: usize = 128;
 pub const MAX_MEMORY: usize = 1 << 31;
 /// The most ports.
 pub const MAX_PORTS: usize = 256;
+/// The most threads.
+pub const MAX_THREADS: usize = 32;
 
 /// How frames reach a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,6 +72,10 @@ pub struct Config {
     pub admin_key: Option<String>,
     /// The most jobs in which one host may have ranks. In a tree, the root's holds.
     pub jobs_per_host: usize,
+    /// Threads that move and sum packets. A switch with ports uses at most one for each.
+    pub threads: usize,
+    /// Whether a switch with ports has the kernel replicate its results, where that is allowed.
+    pub replication: bool,
 }
 
 impl Config {
@@ -84,6 +90,8 @@ impl Config {
             name: None,
             admin_key: None,
             jobs_per_host: DEFAULT_JOBS_PER_HOST,
+            threads: 1,
+            replication: true,
         }
     }
 
@@ -101,6 +109,9 @@ impl Config {
             return Err(Error::Config(format!(
                 "a switch's name must be 1 to {MAX_NAME_BYTES} bytes, with no control characters"
             )));
+        }
+        if !(1..=MAX_THREADS).contains(&self.threads) {
+            return Err(Error::Config(format!("--threads must be from 1 to {MAX_THREADS}")));
         }
         if self.jobs_per_host == 0 {
             return Err(Error::Config("--jobs-per-host must be at least 1".into()));

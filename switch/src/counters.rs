@@ -1,6 +1,7 @@
 //! Why the switch drops things, and how many of each it has seen.
 
 use std::collections::BTreeMap;
+use std::iter::zip;
 
 use switchsum_protocol::control;
 use switchsum_protocol::wire::Kind;
@@ -75,6 +76,7 @@ pub struct Counters {
     received: [u64; Kind::ALL.len()],
     sent: [u64; Kind::ALL.len()],
     forwarded: u64,
+    replicated: u64,
     drops: [u64; DropReason::ALL.len()],
 }
 
@@ -99,6 +101,21 @@ impl Counters {
         self.forwarded += 1;
     }
 
+    /// Counts packets that left as the kernel's clones, with no copy.
+    pub(crate) fn add_replicated(&mut self, packets: u64) {
+        self.replicated += packets;
+    }
+
+    /// Adds another thread's counts.
+    pub(crate) fn add(&mut self, other: &Self) {
+        let add = |to: &mut [u64], from: &[u64]| zip(to, from).for_each(|(to, from)| *to += from);
+        add(&mut self.received, &other.received);
+        add(&mut self.sent, &other.sent);
+        add(&mut self.drops, &other.drops);
+        self.forwarded += other.forwarded;
+        self.replicated += other.replicated;
+    }
+
     /// Counts drops.
     #[inline]
     pub fn add_drops(&mut self, reason: DropReason, count: u64) {
@@ -111,9 +128,10 @@ impl Counters {
     }
 
     /// The counts by name, zeros included: packets as `add_in`, `result_out` and so on, frames as
-    /// `forwarded`, and drops by [`DropReason::name`].
+    /// `forwarded`, and drops by [`DropReason::name`]. `replicated` is there once it is not zero.
     pub fn report(&self) -> control::Counters {
         let mut packets = BTreeMap::from([("forwarded".to_owned(), self.forwarded)]);
+        packets.extend((self.replicated > 0).then(|| ("replicated".to_owned(), self.replicated)));
         for (index, kind) in Kind::ALL.into_iter().enumerate() {
             let name = format!("{kind:?}").to_lowercase();
             packets.insert(format!("{name}_in"), self.received[index]);

@@ -50,3 +50,8 @@ pub(crate) fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> Err
 pub(crate) fn warn(message: impl std::fmt::Display) {
     let _ = io::stderr().write_all(format!("warning: {message}\n").as_bytes());
 }
+
+/// Tells of a slower way that the system has forced on the switch.
+pub(crate) fn note(message: impl std::fmt::Display) {
+    let _ = io::stderr().write_all(format!("note: {message}\n").as_bytes());
+}

@@ -1,26 +1,48 @@
 //! The switch on ports: sorts each frame to the pipeline, to its own IP stack or to another port.
+//!
+//! Of N threads, each reads every Nth port, and those ports share an egress.
 
 use std::net::SocketAddrV4;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use mio::Waker;
 use switchsum_protocol::control::{self, Action, Controller};
-use switchsum_protocol::wire::lanes_within;
 
 use crate::capture::Capture;
 use crate::engine::{Engine, Pass, WAKER};
 use crate::error::warn;
 use crate::ethernet::{Frame, Mac, Offload, mac_of};
-use crate::outbox::Outbox;
 use crate::pipeline::forward::{Table, Way};
 use crate::pipeline::parse::{self, Content};
-use crate::port::{Egress, Inbox, Port};
+use crate::port::{Egress, Inbox, Port, Replicator};
 use crate::stack::Stack;
-use crate::{Counters, DropReason, Error, Link, Peer, Pipeline};
+use crate::summing::{Shared, Summer};
+use crate::threads::{EventLoops, Reader, Threads, lock};
+use crate::{Config, Counters, DropReason, Error, Link, Peer};
 
 pub(crate) struct Fabric {
+    threads: Threads<PortReader>,
+    common: Arc<Common>,
+}
+
+/// What the threads share, beside the pipeline.
+struct Common {
+    mac: Mac,
+    address: SocketAddrV4,
+    ports: Vec<Arc<dyn Port>>,
+    /// For every frame but those that are summed.
+    bridge: Mutex<(Table, Stack)>,
+    capture: Option<Capture>,
+    /// Wakes the first thread, which alone serves the stack's connections.
+    waker: Arc<Waker>,
+}
+
+struct PortReader {
     inbox: Inbox,
-    /// Which ports may have frames to read.
-    readable: Vec<bool>,
+    /// This thread's ports, and whether each may have frames to read.
+    readable: Vec<(u16, bool)>,
+    threads: usize,
     /// The inbox's frames that are passing through: the way out, and the frame's index.
     passing: Vec<(u16, usize)>,
     stages: Stages,
@@ -28,54 +50,63 @@ pub(crate) struct Fabric {
 
 /// All that one frame may touch.
 struct Stages {
-    mac: Mac,
-    address: SocketAddrV4,
-    pipeline: Pipeline,
-    table: Table,
-    stack: Stack,
-    outbox: Outbox,
-    egress: Egress,
-    counters: Counters,
+    common: Arc<Common>,
+    summer: Summer<Egress>,
+    is_first_thread: bool,
 }
 
 impl Fabric {
-    pub fn new(
-        ports: Vec<Box<dyn Port>>,
-        address: SocketAddrV4,
-        prefix: u8,
-        parent: Option<SocketAddrV4>,
-        pipeline: Pipeline,
+    /// `ports` has each port's interface index too.
+    pub fn start(
+        config: &Config,
+        ports: Vec<(u32, Arc<dyn Port>)>,
+        (address, stack): (SocketAddrV4, Stack),
         capture: Option<Capture>,
-    ) -> Self {
-        let mac = mac_of(*address.ip());
-        let mtu = ports.iter().map(|port| port.mtu()).min().unwrap_or_default();
-        Self {
+        loops: EventLoops,
+    ) -> Result<Self, Error> {
+        let (mac, threads) = (mac_of(*address.ip()), loops.all.len());
+        let replicates = config.replication && ports.iter().all(|(_, port)| port.segments_udp());
+        let mut replicators = Replicator::open_all(if replicates { threads } else { 0 });
+        let egress = |thread| {
+            let own = |(number, port): (usize, &_)| {
+                (number % threads == thread).then(|| Clone::clone(port))
+            };
+            let ports = ports.iter().enumerate().map(own);
+            Egress::new(ports, (mac, address), capture.clone(), replicators.pop())
+        };
+        let shared = Shared::new(config.memory, (0..threads).map(egress).collect());
+        let common = Arc::new(Common {
+            mac,
+            address,
+            ports: ports.into_iter().map(|(_, port)| port).collect(),
+            bridge: Mutex::new((Table::new(), stack)),
+            capture,
+            waker: loops.all[0].waker.clone(),
+        });
+        let threads = loops.start(|thread| PortReader {
             inbox: Inbox::new(),
-            readable: vec![true; ports.len()],
+            readable: (thread..common.ports.len())
+                .step_by(threads)
+                .map(|it| (it as u16, true))
+                .collect(),
+            threads,
             passing: Vec::new(),
             stages: Stages {
-                mac,
-                address,
-                pipeline,
-                table: Table::new(),
-                stack: Stack::new(address, prefix, mtu, parent),
-                outbox: Outbox::new(),
-                egress: Egress::new(ports, (mac, address), capture),
-                counters: Counters::default(),
+                common: common.clone(),
+                summer: Summer::new(shared.clone()),
+                is_first_thread: thread == 0,
             },
-        }
+        })?;
+        Ok(Self { threads, common })
     }
+}
 
-    /// The largest chunk that every port carries.
-    pub fn max_lanes(&self) -> usize {
-        self.stages.egress.ports.iter().map(|port| lanes_within(port.mtu())).min().unwrap_or(0)
-    }
-
-    /// Gives one port its turn.
-    fn serve(&mut self, now: Duration, ingress: u16) {
-        let Self { inbox, readable, passing, stages } = self;
-        let ports = readable.len() as u16;
-        readable[usize::from(ingress)] = stages.egress.ports[usize::from(ingress)].receive(inbox);
+impl PortReader {
+    /// Gives one port its turn, and says whether it may have more.
+    fn serve(&mut self, now: Duration, ingress: u16) -> bool {
+        let Self { inbox, passing, stages, .. } = self;
+        let ports = stages.common.ports.len() as u16;
+        let has_more = stages.common.ports[usize::from(ingress)].receive(inbox);
         passing.clear();
         for index in 0..inbox.len() {
             let frame = inbox.get(index);
@@ -83,7 +114,7 @@ impl Fabric {
                 Ok(None) => continue,
                 Ok(Some(Way::Port(port))) => passing.push((port, index)),
                 Ok(Some(Way::Flood)) if ports == 1 => {
-                    stages.counters.add_drops(DropReason::Filtered, 1);
+                    stages.summer.counters.add_drops(DropReason::Filtered, 1);
                     continue;
                 }
                 Ok(Some(Way::Flood)) => {
@@ -92,18 +123,49 @@ impl Fabric {
                     );
                 }
                 Err(reason) => {
-                    stages.counters.add_drops(reason, 1);
+                    stages.summer.counters.add_drops(reason, 1);
                     continue;
                 }
             }
-            stages.counters.add_forwarded();
+            stages.summer.counters.add_forwarded();
         }
         passing.sort_unstable();
+        let Summer { shared, counters, .. } = &mut stages.summer;
         for run in passing.chunk_by(|a, b| a.0 == b.0) {
             let frames = run.iter().filter_map(|&(_, index)| inbox.get(index).ok());
             let frames = frames.map(|(offload, frame)| Frame::whole(offload, frame));
-            stages.egress.send(run[0].0, frames, false, &mut stages.counters);
+            shared.exit(run[0].0.into()).send(run[0].0, frames, false, counters);
         }
+        has_more
+    }
+}
+
+impl Reader for PortReader {
+    fn ready(&mut self, event: &mio::event::Event) {
+        if event.token() == WAKER {
+            return self.readable.iter_mut().for_each(|(_, readable)| *readable = true);
+        }
+        let port = event.token().0;
+        self.readable[port / self.threads].1 |= event.is_readable() || event.is_error();
+        if event.is_writable() {
+            let Summer { shared, counters, .. } = &mut self.stages.summer;
+            shared.exit(port).resume(port, counters);
+        }
+    }
+
+    fn pass(&mut self, now: Duration) -> bool {
+        for index in 0..self.readable.len() {
+            if let (port, true) = self.readable[index] {
+                self.readable[index].1 = self.serve(now, port);
+            }
+        }
+        self.stages.summer.flush();
+        self.stages.common.capture.iter().for_each(Capture::flush);
+        self.readable.iter().any(|&(_, readable)| readable)
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.stages.summer.counters
     }
 }
 
@@ -117,94 +179,76 @@ impl Stages {
         offload: Offload,
         frame: &[u8],
     ) -> Result<Option<Way>, DropReason> {
-        if let Some(capture) = &mut self.egress.capture {
+        let common = &*self.common;
+        if let Some(capture) = &common.capture {
             capture.frame(&Frame::whole(offload, frame));
         }
-        let parsed = parse::frame(frame, offload, self.mac, self.address)?;
+        let parsed = parse::frame(frame, offload, common.mac, common.address)?;
         let link = Link { port, mac: parsed.source };
         if let Content::Packets { from, payload } = parsed.content {
             self.sum(Peer { address: from, link }, offload, payload);
             return Ok(None);
         }
-        if self.stack.port_of(link.mac).is_some_and(|pinned| pinned != port) {
+        let (table, stack) = &mut *lock(&common.bridge);
+        if stack.port_of(link.mac).is_some_and(|pinned| pinned != port) {
             return Err(DropReason::Spoofed);
         }
-        self.table.learn(now, link.mac, port);
+        table.learn(now, link.mac, port);
         if let Content::Other = parsed.content {
-            let pinned = self.stack.port_of(parsed.destination);
-            return self.table.apply(now, parsed.destination, pinned, port).map(Some);
+            let pinned = stack.port_of(parsed.destination);
+            return table.apply(now, parsed.destination, pinned, port).map(Some);
         }
-        self.stack.receive(now, link, parsed.content).map(|()| None)
+        if !self.is_first_thread {
+            let _ = common.waker.wake();
+        }
+        stack.receive(now, link, parsed.content).map(|()| None)
     }
 
     #[inline]
     fn sum(&mut self, from: Peer, offload: Offload, payload: &[u8]) {
-        let Self { pipeline, outbox, egress, counters, .. } = self;
         // A port without segmentation hands over a local host's batch with no word of its packets' size.
-        let unlabelled =
-            offload.is_vouched_for() && !egress.ports[usize::from(from.link.port)].segments_udp();
+        let unlabelled = offload.is_vouched_for()
+            && !self.common.ports[usize::from(from.link.port)].segments_udp();
+        let pipeline = &self.summer.shared.pipeline;
         let packet_bytes = offload
             .segments()
             .or_else(|| unlabelled.then(|| pipeline.packet_bytes(payload)).flatten())
             .unwrap_or(payload.len());
-        if payload.is_empty() {
-            return counters.add_drops(DropReason::Malformed, 1);
-        }
-        for packet in payload.chunks(packet_bytes) {
-            let outcome = pipeline.receive_compact(from, packet, |output| {
-                outbox.push(output, counters, |batches, counters| {
-                    egress.send_batches(batches, counters)
-                });
-            });
-            counters.record(outcome);
-        }
+        self.summer.receive(from, payload, packet_bytes);
     }
 }
 
 impl Engine for Fabric {
     fn ready(&mut self, event: &mio::event::Event) {
-        if event.token() == WAKER {
-            return self.readable.fill(true);
-        }
-        let port = event.token().0;
-        self.readable[port] |= event.is_readable() || event.is_error();
-        if event.is_writable() {
-            self.stages.egress.resume(port, &mut self.stages.counters);
-        }
+        self.threads.first.ready(event);
     }
 
     fn pass(&mut self, now: Duration, controller: &mut Controller) -> Pass {
-        for port in 0..self.readable.len() {
-            if self.readable[port] {
-                self.serve(now, port as u16);
-            }
-        }
-        let Stages { stack, outbox, egress, counters, .. } = &mut self.stages;
-        egress.send_batches(outbox.take(), counters);
+        let unfinished = self.threads.pass(now);
+        let Summer { shared, counters, .. } = &mut self.threads.first.stages.summer;
+        let (_, stack) = &mut *lock(&self.common.bridge);
         let told_controller = stack.pass(now, controller);
         for (way, frame) in stack.take_frames() {
             let ports = match way {
                 Way::Port(port) => port..port + 1,
-                Way::Flood => 0..egress.ports.len() as u16,
+                Way::Flood => 0..self.common.ports.len() as u16,
             };
-            ports.for_each(|port| egress.send_control(port, &frame, counters));
+            ports.for_each(|port| shared.exit(port.into()).send_control(port, &frame, counters));
         }
-        if let Some(capture) = &mut egress.capture {
-            capture.flush();
-        }
-        Pass { unfinished: self.readable.contains(&true), told_controller }
+        self.common.capture.iter().for_each(Capture::flush);
+        Pass { unfinished, told_controller }
     }
 
     fn act(&mut self, now: Duration, action: Action) -> Result<(), Error> {
-        let Stages { stack, pipeline, .. } = &mut self.stages;
+        let pipeline = &self.threads.first.stages.summer.shared.pipeline;
+        let (_, stack) = &mut *lock(&self.common.bridge);
         match action {
             Action::Send(connection, bytes) => stack.send(connection, bytes),
             Action::Close(connection) => stack.close(now, connection),
             Action::Install(entry) => {
                 // A rank may go while its job's row is on the way here. The controller then fails
                 // the job, which is no reason to end the others.
-                if let Err(error) = pipeline.install_pinned(&entry, |peer| stack.locate(*peer.ip()))
-                {
+                if let Err(error) = pipeline.install(&entry, |peer| stack.locate(*peer.ip())) {
                     warn(format_args!("job {} is not installed: {error}", entry.job));
                 }
             }
@@ -218,22 +262,22 @@ impl Engine for Fabric {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.stages.stack.deadline()
+        lock(&self.common.bridge).1.deadline()
     }
 
     fn has_connections(&self) -> bool {
-        self.stages.stack.has_connections()
+        lock(&self.common.bridge).1.has_connections()
     }
 
     fn parent_unreached(&self) -> Option<&'static str> {
-        self.stages.stack.parent_unreached()
+        lock(&self.common.bridge).1.parent_unreached()
     }
 
     fn counters(&mut self) -> control::Counters {
-        let Stages { egress, counters, .. } = &mut self.stages;
-        for port in &mut egress.ports {
+        let counters = &mut self.threads.first.stages.summer.counters;
+        for port in &self.common.ports {
             counters.add_drops(DropReason::Kernel, port.take_lost());
         }
-        counters.report()
+        self.threads.counters().report()
     }
 }

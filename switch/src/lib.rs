@@ -46,11 +46,15 @@ mod pipeline;
 #[doc(hidden)]
 pub mod port;
 mod stack;
+#[doc(hidden)]
+pub mod summing;
 mod switch;
+mod threads;
 mod waiter;
 
 pub use config::{
     Attachment, Config, DEFAULT_JOBS_PER_HOST, DEFAULT_MEMORY, Driver, MAX_MEMORY, MAX_PORTS,
+    MAX_THREADS,
 };
 pub use control::Backend;
 pub use counters::{Counters, DropReason};

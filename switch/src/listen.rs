@@ -1,9 +1,15 @@
-//! The pipeline on a UDP socket, for where raw sockets are not to be had.
+//! The pipeline on UDP sockets, for where raw sockets are not to be had.
+//!
+//! Each thread has a socket. All have one address, and the kernel deals the senders among them.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
@@ -16,35 +22,59 @@ use switchsum_protocol::job::JobEntry;
 use crate::backlog::Backlog;
 use crate::capture::Capture;
 use crate::control::{Backend, DataPlane};
-use crate::error::warn;
-use crate::outbox::{Batch, Outbox};
-use crate::{Counters, DropReason, Pipeline, port};
+use crate::error::{cannot, warn};
+use crate::port::BUFFER_BYTES;
+use crate::summing::{Batch, Exit, Shared, Summer};
+use crate::threads::{EventLoops, Reader, Threads, read, write};
+use crate::{Counters, DropReason, Error, Link, port};
 
 const TOKEN: Token = Token(usize::MAX - 2);
 /// Datagrams a system call. Each may be a whole batch of packets.
 const DATAGRAMS: usize = 16;
-const BUFFER_BYTES: usize = (64 << 10) + 192;
 
 pub(crate) struct Listen {
-    pipeline: Pipeline,
-    outbox: Outbox,
-    counters: Counters,
-    buffers: Box<[u8]>,
-    readable: bool,
-    wire: Wire,
+    threads: Threads<SocketReader>,
+    common: Arc<Common>,
 }
 
-/// The socket, and all that sending needs.
-struct Wire {
-    socket: UdpSocket,
-    state: UdpSocketState,
-    registry: Registry,
+/// What the threads share, beside the pipeline.
+struct Common {
+    sockets: Vec<Arc<Socket>>,
     /// The switch's address, as its parent knows it.
     own: SocketAddrV4,
-    /// On a host with several addresses, a peer must be answered from the one that it sends to.
-    sources: HashMap<SocketAddrV4, (JobId, Ipv4Addr)>,
-    backlog: Backlog<Datagram>,
+    routes: RwLock<HashMap<SocketAddrV4, Route>>,
     capture: Option<Capture>,
+}
+
+struct Socket {
+    udp: UdpSocket,
+    state: UdpSocketState,
+}
+
+/// How a peer is answered.
+struct Route {
+    job: JobId,
+    /// The number of the socket that sends to it.
+    socket: usize,
+    /// On a host with several addresses, a peer must be answered from the one that it sends to.
+    source: AtomicU32,
+}
+
+struct SocketReader {
+    common: Arc<Common>,
+    number: usize,
+    summer: Summer<Wire>,
+    buffers: Box<[u8]>,
+    readable: bool,
+}
+
+/// The way out of one socket.
+struct Wire {
+    common: Arc<Common>,
+    number: usize,
+    socket: Arc<Socket>,
+    registry: Arc<Registry>,
+    backlog: Backlog<Datagram>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,56 +84,74 @@ struct Datagram {
     packet_bytes: usize,
 }
 
+impl Socket {
+    fn new(udp: UdpSocket, registry: &Registry) -> io::Result<Arc<Self>> {
+        let state = UdpSocketState::new((&udp).into())?;
+        port::enlarge_buffers(&SockRef::from(&udp));
+        registry.register(&mut SourceFd(&udp.as_raw_fd()), TOKEN, Interest::READABLE)?;
+        Ok(Arc::new(Self { udp, state }))
+    }
+}
+
 impl Listen {
-    pub fn new(
-        socket: UdpSocket,
+    /// There is a socket for each of the `loops`.
+    pub fn start(
+        sockets: Vec<UdpSocket>,
         own: SocketAddrV4,
-        pipeline: Pipeline,
+        memory: usize,
         capture: Option<Capture>,
-        registry: &Registry,
-    ) -> io::Result<Self> {
-        let state = UdpSocketState::new((&socket).into())?;
-        port::enlarge_buffers(&SockRef::from(&socket));
-        if state.max_gso_segments() == 1 {
+        loops: EventLoops,
+    ) -> Result<Self, Error> {
+        let sockets =
+            sockets.into_iter().zip(&loops.all).map(|(udp, it)| Socket::new(udp, &it.registry));
+        let sockets: Vec<_> =
+            sockets.collect::<Result<_, _>>().map_err(cannot("set up the UDP socket"))?;
+        if sockets[0].state.max_gso_segments() == 1 {
             warn(
                 "this system has no UDP segmentation offload: the switch sends packets one by one",
             );
         }
-        registry.register(&mut SourceFd(&socket.as_raw_fd()), TOKEN, Interest::READABLE)?;
-        let (registry, sources, backlog) = (registry.try_clone()?, HashMap::new(), Backlog::new());
-        Ok(Self {
-            pipeline,
-            outbox: Outbox::new(),
-            counters: Counters::default(),
+        let common = Arc::new(Common { sockets, own, routes: RwLock::default(), capture });
+        let wire = |number: usize| Wire {
+            common: common.clone(),
+            number,
+            socket: common.sockets[number].clone(),
+            registry: loops.all[number].registry.clone(),
+            backlog: Backlog::new(),
+        };
+        let shared = Shared::new(memory, (0..loops.all.len()).map(wire).collect());
+        let threads = loops.start(|number| SocketReader {
+            common: common.clone(),
+            number,
+            summer: Summer::new(shared.clone()),
             buffers: vec![0; DATAGRAMS * BUFFER_BYTES].into(),
             readable: true,
-            wire: Wire { socket, state, registry, own, sources, backlog, capture },
-        })
+        })?;
+        Ok(Self { threads, common })
     }
 }
 
-impl DataPlane for Listen {
-    const TAKES_COMPACT_PACKETS: bool = true;
-
+impl Reader for SocketReader {
     fn ready(&mut self, event: &mio::event::Event) {
         if event.token() == TOKEN {
             self.readable = true;
             if event.is_writable() {
-                self.wire.resume(&mut self.counters);
+                self.summer.shared.exit(self.number).resume(&mut self.summer.counters);
             }
         }
     }
 
-    fn pass(&mut self) -> bool {
+    fn pass(&mut self, _: Duration) -> bool {
         if !self.readable {
             return false;
         }
-        let Self { pipeline, outbox, counters, wire, .. } = self;
+        let Common { sockets, own, routes, capture } = &*self.common;
+        let Socket { udp, state } = &*sockets[self.number];
         let mut chunks = self.buffers.chunks_exact_mut(BUFFER_BYTES);
         let mut buffers: [_; DATAGRAMS] =
             std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
         let mut metas = [RecvMeta::default(); DATAGRAMS];
-        let count = match wire.state.recv((&wire.socket).into(), &mut buffers, &mut metas) {
+        let count = match state.recv(udp.into(), &mut buffers, &mut metas) {
             Ok(count) => count,
             Err(error) => {
                 self.readable = error.kind() != ErrorKind::WouldBlock;
@@ -114,70 +162,87 @@ impl DataPlane for Listen {
         self.readable = count == DATAGRAMS.min(quinn_udp::BATCH_SIZE);
         for (buffer, meta) in buffers.iter().zip(&metas[..count]) {
             let SocketAddr::V4(from) = meta.addr else { continue };
-            let to = if let Some(IpAddr::V4(ip)) = meta.dst_ip { ip } else { *wire.own.ip() };
-            if let Some((_, source)) = wire.sources.get_mut(&from) {
-                *source = to;
+            let to = if let Some(IpAddr::V4(ip)) = meta.dst_ip { ip } else { *own.ip() };
+            if let Some(route) = read(routes).get(&from) {
+                route.source.store(to.to_bits(), Relaxed);
             }
             let payload = &buffer[..meta.len];
-            if let Some(capture) = &mut wire.capture {
-                capture.datagram(
-                    from,
-                    SocketAddrV4::new(to, wire.own.port()),
-                    payload,
-                    meta.stride,
-                );
+            if let Some(capture) = capture {
+                capture.datagram(from, SocketAddrV4::new(to, own.port()), payload, meta.stride);
             }
-            if payload.is_empty() {
-                counters.add_drops(DropReason::Malformed, 1);
-            }
-            for packet in payload.chunks(meta.stride.max(1)) {
-                let outcome = pipeline.receive_compact(from.into(), packet, |output| {
-                    outbox.push(output, counters, |batches, counters| wire.send(batches, counters));
-                });
-                counters.record(outcome);
-            }
+            self.summer.receive(from.into(), payload, meta.stride.max(1));
         }
-        wire.send(outbox.take(), counters);
-        if let Some(capture) = &mut wire.capture {
-            capture.flush();
-        }
+        self.summer.flush();
+        capture.iter().for_each(Capture::flush);
         self.readable
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.summer.counters
+    }
+}
+
+impl DataPlane for Listen {
+    const TAKES_COMPACT_PACKETS: bool = true;
+
+    fn ready(&mut self, event: &mio::event::Event) {
+        self.threads.first.ready(event);
+    }
+
+    fn pass(&mut self, now: Duration) -> bool {
+        self.threads.pass(now)
     }
 }
 
 impl Backend for Listen {
     fn install(&mut self, entry: &JobEntry) -> io::Result<()> {
         self.remove(entry.job)?;
+        let Common { sockets, own, routes, .. } = &*self.common;
         let peers = entry.senders.iter().copied().chain(entry.parent.map(|up| up.address));
-        let source = (entry.job, *self.wire.own.ip());
-        self.wire.sources.extend(peers.map(|peer| (peer, source)));
-        self.pipeline.install(entry).map_err(io::Error::other)
+        let route = |number| Route {
+            job: entry.job,
+            socket: number % sockets.len(),
+            source: own.ip().to_bits().into(),
+        };
+        write(routes).extend(peers.zip((usize::from(entry.job.0)..).map(route)));
+        let pipeline = &self.threads.first.summer.shared.pipeline;
+        pipeline.install(entry, |_| Some(Link::default())).map_err(io::Error::other)
     }
 
     fn remove(&mut self, job: JobId) -> io::Result<()> {
-        self.wire.sources.retain(|_, (owner, _)| *owner != job);
-        self.pipeline.remove(job);
+        self.threads.first.summer.shared.pipeline.remove(job);
+        write(&self.common.routes).retain(|_, route| route.job != job);
         Ok(())
     }
 
     fn counters(&mut self) -> control::Counters {
-        let mut counters = self.counters.clone();
-        counters.add_drops(DropReason::Kernel, port::udp_drops(&SockRef::from(&self.wire.socket)));
+        let mut counters = self.threads.counters();
+        for socket in &self.common.sockets {
+            counters.add_drops(DropReason::Kernel, port::udp_drops(&SockRef::from(&socket.udp)));
+        }
         counters.report()
     }
 }
 
-impl Wire {
-    fn send(&mut self, batches: &[Batch], counters: &mut Counters) {
+impl Exit for Wire {
+    fn send_batches(&mut self, batches: &[Batch], counters: &mut Counters) {
+        let Common { own, routes, capture, .. } = &*self.common;
+        let routes = read(routes);
         for Batch { peers, packet_bytes, payload, .. } in batches {
             for peer in peers {
-                let source = self.sources.get(&peer.address).map_or(*self.own.ip(), |&(_, ip)| ip);
-                let from = SocketAddrV4::new(source, self.own.port());
+                // A parent that several jobs share loses its route when one of them ends.
+                let (socket, source) = routes.get(&peer.address).map_or((0, *own.ip()), |route| {
+                    (route.socket, Ipv4Addr::from_bits(route.source.load(Relaxed)))
+                });
+                if socket != self.number {
+                    continue;
+                }
+                let from = SocketAddrV4::new(source, own.port());
                 let datagram = Datagram { from, to: peer.address, packet_bytes: *packet_bytes };
-                if let Some(capture) = &mut self.capture {
+                if let Some(capture) = capture {
                     capture.datagram(from, peer.address, payload, *packet_bytes);
                 }
-                for part in payload.chunks(packet_bytes * self.state.max_gso_segments()) {
+                for part in payload.chunks(packet_bytes * self.socket.state.max_gso_segments()) {
                     if self.backlog.is_empty() {
                         if self.try_send(datagram, part, counters) {
                             continue;
@@ -192,7 +257,9 @@ impl Wire {
             }
         }
     }
+}
 
+impl Wire {
     /// Returns false if the socket has no room.
     fn try_send(&self, datagram: Datagram, contents: &[u8], counters: &mut Counters) -> bool {
         let transmit = Transmit {
@@ -202,7 +269,7 @@ impl Wire {
             segment_size: Some(datagram.packet_bytes),
             src_ip: Some(IpAddr::V4(*datagram.from.ip())).filter(|ip| !ip.is_unspecified()),
         };
-        match self.state.try_send((&self.socket).into(), &transmit) {
+        match self.socket.state.try_send((&self.socket.udp).into(), &transmit) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
             Err(error) => {
@@ -223,6 +290,7 @@ impl Wire {
     }
 
     fn watch(&self, interest: Interest) {
-        let _ = self.registry.reregister(&mut SourceFd(&self.socket.as_raw_fd()), TOKEN, interest);
+        let _ =
+            self.registry.reregister(&mut SourceFd(&self.socket.udp.as_raw_fd()), TOKEN, interest);
     }
 }

@@ -1,4 +1,4 @@
-//! A running switch: one thread that sleeps until a socket or a timer needs it.
+//! A running switch: its first thread, which has the controller, and sleeps until a socket or a timer needs it.
 
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
@@ -10,7 +10,7 @@ use switchsum::admin::admin_key_digest;
 use switchsum::server::{UPLINK, raise_file_limit};
 use switchsum_protocol::control::{Controller, UplinkState};
 use switchsum_protocol::job::Capacity;
-use switchsum_protocol::wire::DEFAULT_PORT;
+use switchsum_protocol::wire::{DEFAULT_PORT, lanes_within};
 
 use crate::capture::Capture;
 use crate::control::{self, Backend, Foreign, Hosted};
@@ -19,8 +19,10 @@ use crate::error::{cannot, warn};
 use crate::fabric::Fabric;
 use crate::listen::Listen;
 use crate::metrics::{Metrics, Snapshot};
+use crate::stack::Stack;
+use crate::threads::EventLoops;
 use crate::waiter::Waiter;
-use crate::{Attachment, Config, DEFAULT_JOBS_PER_HOST, Error, Pipeline, bind, port};
+use crate::{Attachment, Config, DEFAULT_JOBS_PER_HOST, Error, bind, pipeline, port};
 
 /// How long a leaf that lost its parent keeps trying to tell its ranks.
 const ORPHAN_LINGER: Duration = Duration::from_secs(2);
@@ -85,28 +87,37 @@ struct Built {
 impl Switch {
     /// Opens the emulator's sockets. A leaf returns once its parent has accepted it.
     pub fn open(config: &Config) -> Result<Self, Error> {
-        Self::build(config, |poll, waker| {
+        Self::build(config, |poll, waker, start| {
             check_memory(config.memory)?;
-            let pipeline = Pipeline::new(config.memory);
-            let mut capacity = pipeline.capacity();
+            let mut capacity = pipeline::capacity(config.memory);
             // Last, so that a start that fails leaves an older capture alone.
             let capture = || config.pcap.as_deref().map(Capture::create).transpose();
+            let loops = |threads| EventLoops::new(poll, waker, threads, start);
             match config.attachment {
                 Attachment::Ports { ref interfaces, address, prefix, driver } => {
                     let found = port::find(interfaces, address, prefix, config.parent)?;
-                    let ports = port::open(&found, driver, poll.registry(), waker)?;
+                    if config.threads > found.len() {
+                        warn(format_args!(
+                            "each port is read by one thread, so the switch uses {}, not {}",
+                            found.len(),
+                            config.threads
+                        ));
+                    }
+                    let loops = loops(config.threads.min(found.len()))?;
+                    let ports = port::open(&found, driver, &loops.all)?;
+                    let mtu = ports.iter().map(|port| port.mtu()).min().unwrap_or_default();
+                    capacity.max_lanes = lanes_within(mtu);
                     let address = SocketAddrV4::new(address, DEFAULT_PORT);
-                    let fabric =
-                        Fabric::new(ports, address, prefix, config.parent, pipeline, capture()?);
-                    capacity.max_lanes = fabric.max_lanes();
+                    let stack = Stack::new(address, prefix, mtu, config.parent);
+                    let ports = found.iter().map(|it| it.index).zip(ports).collect();
+                    let fabric = Fabric::start(config, ports, (address, stack), capture()?, loops)?;
                     Ok(Built { engine: Box::new(fabric), capacity, address, udp: address })
                 }
                 Attachment::Listen(address) => {
-                    let (listener, socket) = bind::tcp_and_udp(address)?;
+                    let (listener, sockets) = bind::tcp_and_udp(address, config.threads)?;
                     let (server, udp) = control::open(listener, config.parent, poll.registry())?;
-                    let address = server.address();
-                    let plane = Listen::new(socket, udp, pipeline, capture()?, poll.registry())
-                        .map_err(cannot("set up the UDP socket"))?;
+                    let (address, loops) = (server.address(), loops(config.threads)?);
+                    let plane = Listen::start(sockets, udp, config.memory, capture()?, loops)?;
                     Ok(Built { engine: Box::new(Hosted { server, plane }), capacity, address, udp })
                 }
             }
@@ -122,7 +133,7 @@ impl Switch {
         capacity: Capacity,
         backend: impl Backend + 'static,
     ) -> Result<Self, Error> {
-        Self::build(config, |poll, _| {
+        Self::build(config, |poll, _, _| {
             let (&Attachment::Listen(address), None) = (&config.attachment, &config.pcap) else {
                 return Err(Error::Config("only the emulator has ports and a capture".into()));
             };
@@ -135,7 +146,7 @@ impl Switch {
 
     fn build(
         config: &Config,
-        engine: impl FnOnce(&Poll, &Arc<Waker>) -> Result<Built, Error>,
+        engine: impl FnOnce(&Poll, &Arc<Waker>, Instant) -> Result<Built, Error>,
     ) -> Result<Self, Error> {
         config.check()?;
         // The usual soft limit of 1024 files is below the limit on control connections.
@@ -144,7 +155,8 @@ impl Switch {
         let waker = Waker::new(poll.registry(), WAKER).map_err(cannot("start the event loop"))?;
         let waker = Arc::new(waker);
         let metrics = config.metrics.map(|at| Metrics::serve(at, waker.clone())).transpose()?;
-        let Built { engine, capacity, address, udp } = engine(&poll, &waker)?;
+        let start = Instant::now();
+        let Built { engine, capacity, address, udp } = engine(&poll, &waker, start)?;
         let name = config.name.clone().unwrap_or_else(|| default_name(address));
         let mut controller = match config.parent {
             Some(parent) => Controller::leaf(&name, capacity, UPLINK, parent, udp, Duration::ZERO),
@@ -175,7 +187,7 @@ impl Switch {
             name,
             address,
             parent: config.parent,
-            start: Instant::now(),
+            start,
             timeout: Some(Duration::ZERO),
             unfinished: true,
             waiter: Waiter::new(),

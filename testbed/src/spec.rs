@@ -99,6 +99,9 @@ pub struct RackSpec {
     /// Whether a switch that dies is started again, at the same address.
     #[serde(default)]
     pub restart_switch: bool,
+    /// Each emulator's threads, if not one.
+    #[serde(default)]
+    pub switch_threads: Option<usize>,
     /// The number of reduction servers: hosts on the root bridge that run `switch --listen`.
     #[serde(default)]
     pub servers: usize,
@@ -124,6 +127,7 @@ impl RackSpec {
             metrics: None,
             links: LinkOptions::default(),
             restart_switch: false,
+            switch_threads: None,
             servers: 0,
             server_links: LinkOptions::default(),
         }
@@ -170,8 +174,14 @@ impl RackSpec {
                     .into(),
             );
         }
+        if self.switch_threads.is_some() && target == Target::Bmv2 && racks == 1 {
+            return invalid(
+                "--target bmv2 has no --switch-threads: they are the emulator's".into(),
+            );
+        }
         let of_switch = [
             ("--switch-memory", self.switch_memory.is_some()),
+            ("--switch-threads", self.switch_threads.is_some()),
             ("--pcap", self.pcap.is_some()),
             ("--metrics", self.metrics.is_some()),
             ("--restart-switch", self.restart_switch),

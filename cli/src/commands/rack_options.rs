@@ -41,6 +41,9 @@ pub struct RackOptions {
     /// Each switch's slot memory, in bytes, K, M or G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     switch_memory: Option<usize>,
+    /// Each switch's threads [default: 1]
+    #[arg(long, value_name = "N")]
+    switch_threads: Option<usize>,
     /// Every link's MTU, from 576 to 9000 [default: 1500]
     #[arg(long, value_name = "BYTES")]
     mtu: Option<u32>,
@@ -144,6 +147,7 @@ impl RackOptions {
         spec.hosts = self.hosts;
         spec.restart_switch = self.restart_switch;
         spec.switch_memory = self.switch_memory;
+        spec.switch_threads = self.switch_threads;
         spec.mtu = self.mtu;
         spec.offload = !self.no_offload;
         spec.seed = self.seed;

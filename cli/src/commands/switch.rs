@@ -33,12 +33,18 @@ pub struct Args {
     /// With --port: how frames reach the interfaces
     #[arg(long, value_enum, default_value_t, conflicts_with = "listen")]
     driver: DriverName,
+    /// With --port: write a copy of each result to each port, and load no BPF program to clone it
+    #[arg(long, conflicts_with = "listen")]
+    no_replication: bool,
     /// Serve at HOST[:PORT] over UDP and TCP, with no privileges; port 0 picks a free one
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     listen: Option<SocketAddrV4>,
     /// Slot memory, shared by all jobs, in bytes, K, M or G
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "32M")]
     switch_memory: usize,
+    /// Move and sum packets on N threads; each port, or with --listen each rank, has one of them
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    threads: usize,
     /// Be a leaf under the switch at HOST[:PORT]
     #[arg(long, value_name = "ADDR", value_parser = switch_address)]
     parent: Option<SocketAddrV4>,
@@ -88,6 +94,8 @@ impl Args {
             (None, None) => unreachable!("clap requires --listen, or --port with --address"),
         });
         config.memory = self.switch_memory;
+        config.threads = self.threads;
+        config.replication = !self.no_replication;
         config.parent = self.parent;
         config.metrics = self.metrics;
         config.pcap = self.pcap;

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use rustix::process::Signal;
 use switchsum_testbed::{Rack, RackSpec, RunningRack};
 
-use crate::support::{Background, Ran, SWITCHSUM, lacks_namespaces, script};
+use crate::support::{Background, Ran, SWITCHSUM, lacks_namespaces, script, switchsum};
 
 #[test]
 fn a_dead_switch_is_named_and_the_ranks_go_on() {
@@ -50,6 +50,18 @@ fn each_switchs_metrics_are_served_on_the_callers_loopback() {
         let mut page = String::new();
         stream.read_to_string(&mut page).unwrap();
         assert!(page.contains(" 200 ") && page.contains("# TYPE switchsum_"), "{page}");
+    }
+}
+
+#[test]
+fn a_switch_on_several_threads_gives_the_rings_bits_under_faults() {
+    if lacks_namespaces() {
+        return;
+    }
+    let faults = "--rate 30mbit --loss 0.01 --duplicate 0.01 --reorder 0.01";
+    for switches in ["-n 4 --racks 2", "-n 3 --servers 1"] {
+        let ran = Ran::of(&mut switchsum(&format!("demo {switches} --switch-threads 2 {faults}")));
+        assert!(ran.stdout.contains("Both sums are right, with the same bits"), "{ran:#?}");
     }
 }
 

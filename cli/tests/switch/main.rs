@@ -7,11 +7,13 @@ mod metrics;
 mod network;
 mod ports;
 mod rank;
+mod replication;
 mod restart;
 #[path = "../common/skip.rs"]
 mod skip;
 mod status;
 mod stray;
+mod threads;
 
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddrV4;

@@ -16,6 +16,24 @@ pub const ADDRESS: &str = "--address 10.0.0.254/24";
 
 /// Runs the calling test again in a user and a network namespace of its own, and there runs `test`.
 pub fn isolated(programs: &[&str], test: impl FnOnce()) {
+    unshared(&["--user", "--map-root-user", "--net"], programs, test);
+}
+
+/// The same in a network namespace alone, since no user namespace may load a BPF program.
+pub fn isolated_as_root(programs: &[&str], test: impl FnOnce()) {
+    let read = |file| std::fs::read_to_string(file).unwrap();
+    let release = read("/proc/sys/kernel/osrelease");
+    let version: Vec<u32> = release.split('.').map_while(|part| part.parse().ok()).collect();
+    let may_unshare = Command::new("unshare").args(["--net", "true"]).output();
+    let is_root = read("/proc/self/uid_map").split_whitespace().eq(["0", "0", "4294967295"])
+        && may_unshare.is_ok_and(|it| it.status.success());
+    match is_root && version >= vec![6, 6] {
+        true => unshared(&["--net"], programs, test),
+        false => skip("root", "it needs root, on Linux 6.6 or later"),
+    }
+}
+
+fn unshared(namespaces: &[&str], programs: &[&str], test: impl FnOnce()) {
     if std::env::var_os(INSIDE).is_some() {
         run("ip link set lo up");
         return test();
@@ -25,7 +43,7 @@ pub fn isolated(programs: &[&str], test: impl FnOnce()) {
     }
     let unshare = |program| {
         let mut command = Command::new("unshare");
-        command.args(["--user", "--map-root-user", "--net"]).arg(program).env(INSIDE, "1");
+        command.args(namespaces).arg(program).env(INSIDE, "1");
         command
     };
     let probe = unshare("true".into()).env("LC_ALL", "C").output().unwrap();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use switchsum_protocol::control::Reply;
 
 use crate::network::{ADDRESS, Host, isolated, job_on, run};
-use crate::rank::{Rank, sum_round};
+use crate::rank::{Rank, send_batches, sum_round};
 use crate::{DEADLINE, Switch, assert_fails_with, eventually, switchsum};
 
 pub fn transfer(from: &Host, to: &Host, bytes: usize) {
@@ -76,6 +76,33 @@ fn results_cut_up_by_the_kernel_have_right_checksums() {
         hosts[0].enter(|| run("ethtool --offload eth0 tx off rx off"));
         let switch = Switch::start(&format!("--port p0 p1 {ADDRESS}"));
         sum_round(&mut job_on(&hosts, &switch), 0);
+    });
+}
+
+#[test]
+fn batches_that_a_port_chains_under_rx_gro_list_are_summed_and_forwarded() {
+    isolated(&["ethtool"], || {
+        let hosts = Host::many::<2>();
+        for host in &hosts {
+            // As on a cable: single packets with finished checksums, which the port merges.
+            host.enter(|| run("ethtool --offload eth0 tx off rx off"));
+            run(&format!("ethtool --offload p{} gro on rx-gro-list on", host.number));
+        }
+        let switch = Switch::start(&format!("--port p0 p1 {ADDRESS}"));
+        let mut ranks = job_on(&hosts, &switch);
+        (0..3).for_each(|round| sum_round(&mut ranks, round));
+        transfer(&hosts[0], &hosts[1], 1 << 20);
+
+        let [from, to] =
+            hosts.each_ref().map(|host| host.enter(|| UdpSocket::bind((host.ip(), 9)).unwrap()));
+        let contents: Vec<u8> = (0..40).flat_map(|packet| [packet; 1000]).collect();
+        send_batches(&from, to.local_addr().unwrap(), &contents, 1000);
+        to.set_read_timeout(Some(DEADLINE)).unwrap();
+        for packet in contents.chunks(1000) {
+            let mut received = [0; 2000];
+            let length = to.recv(&mut received).unwrap();
+            assert_eq!(&received[..length], packet);
+        }
     });
 }
 

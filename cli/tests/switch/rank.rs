@@ -1,7 +1,7 @@
 //! A rank that sends exactly the packets that a test asks for, and never repeats one.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, SocketAddrV4, TcpStream, UdpSocket};
+use std::net::{Shutdown, SocketAddr, SocketAddrV4, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 
 use quinn_udp::{Transmit, UdpSocketState};
@@ -120,13 +120,7 @@ impl Rank {
     /// Sends a chunk to every slot, in offloaded batches as a real rank does.
     pub fn send_round(&mut self, round: u32) {
         let packets: Vec<u8> = (0..SLOTS).flat_map(|slot| self.packet(round, slot)).collect();
-        // The helper changes the socket that it is made for, but can send through any.
-        let helper = UdpSocketState::new((&UdpSocket::bind("0.0.0.0:0").unwrap()).into()).unwrap();
-        for contents in packets.chunks(helper.max_gso_segments().min(44) * packet_bytes(LANES)) {
-            let (destination, segment_size) = (self.switch.into(), Some(packet_bytes(LANES)));
-            let batch = Transmit { destination, ecn: None, contents, segment_size, src_ip: None };
-            helper.try_send((&self.udp).into(), &batch).unwrap();
-        }
+        send_batches(&self.udp, self.switch.into(), &packets, packet_bytes(LANES));
     }
 
     pub fn receive(&self) -> (Header, Vec<i32>) {
@@ -156,6 +150,22 @@ impl Rank {
 impl Drop for Rank {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Both);
+    }
+}
+
+/// Sends `packets` of one size, many to a system call.
+pub fn send_batches(
+    socket: &UdpSocket,
+    destination: SocketAddr,
+    packets: &[u8],
+    packet_bytes: usize,
+) {
+    // The helper changes the socket that it is made for, but can send through any.
+    let helper = UdpSocketState::new((&UdpSocket::bind("0.0.0.0:0").unwrap()).into()).unwrap();
+    for contents in packets.chunks(helper.max_gso_segments().min(44) * packet_bytes) {
+        let segment_size = Some(packet_bytes);
+        let batch = Transmit { destination, ecn: None, contents, segment_size, src_ip: None };
+        helper.try_send(socket.into(), &batch).unwrap();
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) trait DataPlane: Backend {
     fn ready(&mut self, _event: &mio::event::Event) {}
 
     /// Moves a bounded number of packets, and says whether more are waiting.
-    fn pass(&mut self) -> bool {
+    fn pass(&mut self, _now: Duration) -> bool {
         false
     }
 }
@@ -90,7 +90,7 @@ impl<P: DataPlane> Engine for Hosted<P> {
     }
 
     fn pass(&mut self, now: Duration, controller: &mut Controller) -> Pass {
-        let more_packets = self.plane.pass();
+        let more_packets = self.plane.pass(now);
         let told_controller = self.server.pass(now, controller);
         Pass { unfinished: self.server.is_busy() || more_packets, told_controller }
     }

@@ -86,6 +86,13 @@ impl Offload {
         std::array::from_fn(|index| [kinds, [0; 2], size, start, offset][index / 2][index % 2])
     }
 
+    /// Marks the checksum of `transport` as unfinished.
+    pub fn leave_checksum(&mut self, transport: &Transport) {
+        self.flags = Self::NEEDS_CHECKSUM;
+        self.checksum_start = transport.start as u16;
+        self.checksum_offset = transport.checksum_offset() as u16;
+    }
+
     pub fn needs_checksum(self) -> bool {
         self.flags & Self::NEEDS_CHECKSUM != 0
     }

@@ -49,8 +49,7 @@ impl Transport {
     }
 
     /// Makes a copy of an offloaded frame's `headers` fit a part of it: `bytes` of payload, from the
-    /// packet `first` on, where packets have `segment_bytes` each. As the kernel's own senders do,
-    /// it leaves the pseudo-header's sum where the transport's checksum goes.
+    /// packet `first` on, where packets have `segment_bytes` each. The checksum is unfinished.
     #[inline]
     pub fn rewrite(
         &self,
@@ -80,7 +79,14 @@ impl Transport {
         } else {
             set_word(headers, start + 4, (size - start) as u16);
         }
-        let addresses = &headers[self.addresses.clone()];
+        self.clear_checksum(headers, size);
+    }
+
+    /// Leaves the pseudo-header's sum where the checksum goes, as the kernel's own senders do, in the
+    /// `headers` of a frame of `size` bytes.
+    #[inline]
+    pub fn clear_checksum(&self, headers: &mut [u8], size: usize) {
+        let (start, addresses) = (self.start, &headers[self.addresses.clone()]);
         let pseudo_header = checksum::pseudo_header(addresses, self.protocol, size - start);
         set_word(headers, start + self.checksum_offset(), pseudo_header);
     }

@@ -5,14 +5,9 @@ use switchsum_protocol::wire::Header;
 use super::job_table::Job;
 use crate::DropReason;
 
-/// The index of the packet's copy, counted from the start of the pool.
+/// The packet's slot.
 #[inline]
 pub(super) fn apply(job: &Job, header: &Header) -> Result<usize, DropReason> {
     let slot = usize::from(header.slot.0);
-    if slot >= job.slots {
-        return Err(DropReason::BadSlot);
-    }
-    // All even copies, then all odd ones: neighbouring slots are mostly in the same round, so a
-    // batch walks straight through memory.
-    Ok(header.round.copy() * job.slots + slot)
+    (slot < job.slots).then_some(slot).ok_or(DropReason::BadSlot)
 }

@@ -4,11 +4,10 @@ use std::net::SocketAddrV4;
 
 use switchsum_protocol::job::JobEntry;
 use switchsum_protocol::limits::{MAX_JOBS, MAX_LANES, MAX_SENDERS, MAX_SLOTS, MIN_LANES};
-use switchsum_protocol::slot::SlotCopy;
 use switchsum_protocol::wire::{Encoding, Kind, LANE_BYTES, Packet};
 use switchsum_protocol::{Epoch, JobId, Sender};
 
-use super::lanes::{Content, WideSums};
+use super::slots::Slots;
 use crate::DropReason;
 
 /// Where a host is attached. A switch without ports has the default for all.
@@ -68,16 +67,84 @@ pub(super) struct Job {
 }
 
 impl Job {
+    /// The row for `entry` on a switch with `memory` bytes of lane registers.
+    pub fn new(
+        entry: &JobEntry,
+        memory: usize,
+        locate: impl Fn(SocketAddrV4) -> Option<Link>,
+    ) -> Result<Self, InstallError> {
+        for (name, count, limit) in [
+            ("row", usize::from(entry.job.0) + 1, MAX_JOBS),
+            ("pool", entry.slots, MAX_SLOTS),
+            ("chunk size", entry.lanes, MAX_LANES),
+            ("number of senders", entry.senders.len(), MAX_SENDERS),
+        ] {
+            if !(1..=limit).contains(&count) {
+                return Err(InstallError::Limit(name));
+            }
+        }
+        let peer = |address| {
+            let link = locate(address).ok_or(InstallError::Unlocated(address))?;
+            Ok(Peer { address, link })
+        };
+        let job = Self {
+            epoch: entry.epoch,
+            base: entry.base,
+            slots: entry.slots,
+            chunk_bytes: entry.lanes * LANE_BYTES,
+            full: entry.full_mask(),
+            senders: entry.senders.iter().copied().map(peer).collect::<Result<_, _>>()?,
+            parent: entry.parent.map(|up| Ok((peer(up.address)?, up.sender))).transpose()?,
+        };
+        if job.end() > memory {
+            return Err(InstallError::Memory(memory));
+        }
+        Ok(job)
+    }
+
     fn end(&self) -> usize {
         self.base.saturating_add(2 * self.slots * self.chunk_bytes)
     }
-}
 
-/// A job's state beside its lanes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Slots<const BITS: u32> {
-    pub copies: Vec<(SlotCopy<BITS>, Content)>,
-    pub wide: WideSums,
+    /// Checks that a packet for this row is the job's, well formed, and its sender's own.
+    #[inline]
+    pub fn admit(
+        &self,
+        packet: &Packet<'_>,
+        is_compact: bool,
+        from: Peer,
+    ) -> Result<(), DropReason> {
+        let Packet { header, chunk, .. } = packet;
+        if self.epoch != header.epoch {
+            return Err(DropReason::UnknownJob);
+        }
+        let is_answer = matches!(header.kind, Kind::Result | Kind::Counted | Kind::Missing);
+        if !(is_answer && self.parent.is_some_and(|(parent, _)| parent == from)) {
+            let sender = self.senders.get(usize::from(header.sender.0));
+            if *sender.ok_or(DropReason::UnknownJob)? != from {
+                return Err(DropReason::WrongSource);
+            }
+            if is_answer {
+                return Err(DropReason::UnexpectedKind);
+            }
+        }
+        let is_bare = !header.kind.has_chunk() || (is_compact && chunk.is_empty());
+        if chunk.len() != if is_bare { 0 } else { self.chunk_bytes } {
+            return Err(DropReason::BadLength);
+        }
+        let is_served = match packet.encoding {
+            // A leaf would have to send up more than a chunk.
+            Encoding::Floats(..) => {
+                self.parent.is_none() && self.chunk_bytes >= MIN_LANES * LANE_BYTES
+            }
+            Encoding::Elements => false,
+            _ => true,
+        };
+        if !is_served || (packet.declines && header.kind.combine().is_none()) {
+            return Err(DropReason::UnexpectedKind);
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -92,47 +159,16 @@ impl<const BITS: u32> JobTable<BITS> {
         memory: usize,
         locate: impl Fn(SocketAddrV4) -> Option<Link>,
     ) -> Result<(), InstallError> {
-        let row = usize::from(entry.job.0);
-        for (name, count, limit) in [
-            ("row", row + 1, MAX_JOBS),
-            ("pool", entry.slots, MAX_SLOTS),
-            ("chunk size", entry.lanes, MAX_LANES),
-            ("number of senders", entry.senders.len(), MAX_SENDERS),
-        ] {
-            if !(1..=limit).contains(&count) {
-                return Err(InstallError::Limit(name));
-            }
-        }
-        let peer = |address| {
-            let link = locate(address).ok_or(InstallError::Unlocated(address))?;
-            Ok(Peer { address, link })
-        };
-        let job = Job {
-            epoch: entry.epoch,
-            base: entry.base,
-            slots: entry.slots,
-            chunk_bytes: entry.lanes * LANE_BYTES,
-            full: entry.full_mask(),
-            senders: entry.senders.iter().copied().map(peer).collect::<Result<_, _>>()?,
-            parent: entry.parent.map(|up| Ok((peer(up.address)?, up.sender))).transpose()?,
-        };
-        if job.end() > memory {
-            return Err(InstallError::Memory(memory));
-        }
+        let (row, job) = (usize::from(entry.job.0), Job::new(entry, memory, locate)?);
         for (index, other) in self.rows.iter().enumerate().filter(|&(index, _)| index != row) {
             if other.as_ref().is_some_and(|(o, _)| o.base < job.end() && job.base < o.end()) {
                 return Err(InstallError::Overlap(JobId(index as u16)));
             }
         }
-        // The lanes need no reset: a round's first chunk overwrites them.
-        let mut pair = [entry.first_round, entry.first_round.plus(1)];
-        pair.sort_by_key(|round| round.copy());
-        let copy = |round| (SlotCopy::with_tag_width(round), Content::CLEARED);
-        let copies = pair.map(|round| vec![copy(round); entry.slots]).concat();
         if self.rows.len() <= row {
             self.rows.resize(row + 1, None);
         }
-        self.rows[row] = Some((job, Slots { copies, wide: WideSums::default() }));
+        self.rows[row] = Some((job, Slots::new(entry.slots, entry.first_round)));
         Ok(())
     }
 
@@ -142,10 +178,6 @@ impl<const BITS: u32> JobTable<BITS> {
         }
     }
 
-    pub fn chunk_bytes(&self, job: JobId) -> Option<usize> {
-        self.rows.get(usize::from(job.0))?.as_ref().map(|(job, _)| job.chunk_bytes)
-    }
-
     #[inline]
     pub fn apply(
         &mut self,
@@ -153,35 +185,9 @@ impl<const BITS: u32> JobTable<BITS> {
         is_compact: bool,
         from: Peer,
     ) -> Result<(&Job, &mut Slots<BITS>), DropReason> {
-        let Packet { header, chunk, .. } = packet;
-        let row = self.rows.get_mut(usize::from(header.job.0)).and_then(Option::as_mut);
-        let (job, slots) =
-            row.filter(|(job, _)| job.epoch == header.epoch).ok_or(DropReason::UnknownJob)?;
-        let is_answer = matches!(header.kind, Kind::Result | Kind::Counted | Kind::Missing);
-        if !(is_answer && job.parent.is_some_and(|(parent, _)| parent == from)) {
-            let sender = job.senders.get(usize::from(header.sender.0));
-            if *sender.ok_or(DropReason::UnknownJob)? != from {
-                return Err(DropReason::WrongSource);
-            }
-            if is_answer {
-                return Err(DropReason::UnexpectedKind);
-            }
-        }
-        let is_bare = !header.kind.has_chunk() || (is_compact && chunk.is_empty());
-        if chunk.len() != if is_bare { 0 } else { job.chunk_bytes } {
-            return Err(DropReason::BadLength);
-        }
-        let is_served = match packet.encoding {
-            // A leaf would have to send up more than a chunk.
-            Encoding::Floats(..) => {
-                job.parent.is_none() && job.chunk_bytes >= MIN_LANES * LANE_BYTES
-            }
-            Encoding::Elements => false,
-            _ => true,
-        };
-        if !is_served || (packet.declines && header.kind.combine().is_none()) {
-            return Err(DropReason::UnexpectedKind);
-        }
+        let row = self.rows.get_mut(usize::from(packet.header.job.0)).and_then(Option::as_mut);
+        let (job, slots) = row.ok_or(DropReason::UnknownJob)?;
+        job.admit(packet, is_compact, from)?;
         Ok((job, slots))
     }
 }

@@ -22,85 +22,72 @@ impl Content {
 
 /// By slot: the sum of its floats so far, which is wider than a chunk. One serves both copies, since
 /// no round begins before the last is final. It takes no memory until floats come.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct WideSums {
+    slots: usize,
     sums: Vec<Vec<u8>>,
     scratch: Vec<u8>,
 }
 
-/// The lane registers of all jobs. They stay big-endian, so a result leaves as a plain copy.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Registers(Box<[u8]>);
-
-impl Registers {
-    pub fn new(bytes: usize) -> Self {
-        Self(vec![0; bytes].into())
+impl WideSums {
+    pub fn new(slots: usize) -> Self {
+        Self { slots, sums: Vec::new(), scratch: Vec::new() }
     }
+}
 
-    pub fn bytes(&self) -> usize {
-        self.0.len()
-    }
-
-    /// A copy can be merged into before its first round, so it must not hold another job's sums.
-    pub fn clear(&mut self, range: std::ops::Range<usize>) {
-        self.0[range].fill(0);
-    }
-
-    /// Returns the copy's lanes as the packet leaves them, if it has any. `is_full` says that all
-    /// senders are counted.
-    #[inline]
-    pub fn apply(
-        &mut self,
-        job: &Job,
-        (copy, content, wide): (usize, &mut Content, &mut WideSums),
-        (event, is_full): (Event, bool),
-        packet: &Packet<'_>,
-    ) -> &[u8] {
-        let lanes = &mut self.0[job.base + copy * job.chunk_bytes..][..job.chunk_bytes];
-        let &Packet { header, encoding, chunk, .. } = packet;
-        let how = match event {
-            Event::First => {
-                *content = Content { encoding: None, declined: 0 };
-                None
-            }
-            Event::ParentResult => {
-                content.encoding = None;
-                None
-            }
-            Event::Merge(how) => Some(how),
-            _ => return content.encoding.map_or(&[], |_| lanes),
-        };
-        if packet.declines {
-            content.declined |= 1 << header.sender.0;
+/// Returns the copy's lanes as the packet leaves them, if it has any. `is_full` says that all
+/// senders are counted.
+#[inline]
+pub(super) fn apply<'a>(
+    job: &Job,
+    (lanes, content): (&'a mut [u8], &mut Content),
+    (wide, slot): (&mut WideSums, usize),
+    (event, is_full): (Event, bool),
+    packet: &Packet<'_>,
+) -> &'a [u8] {
+    let &Packet { header, encoding, chunk, .. } = packet;
+    let how = match event {
+        Event::First => {
+            *content = Content { encoding: None, declined: 0 };
+            None
         }
-        match (encoding, content.encoding) {
-            _ if chunk.is_empty() => {}
-            // Only ranks in different calls do this, and the check tells them.
-            (_, Some(held)) if held != encoding => {}
-            (Encoding::Floats(data_type, reduction), held) => {
-                let widening = Widening::new(data_type, reduction, job.senders.len(), chunk.len());
-                wide.sums.resize(job.slots, Vec::new());
-                let sum = &mut wide.sums[usize::from(header.slot.0)];
-                match held {
-                    None => widening.widen(chunk, sum),
-                    Some(_) => widening.add(chunk, sum, &mut wide.scratch),
-                }
-                content.encoding = Some(encoding);
-                if is_full {
-                    widening.narrow(chunk, sum, lanes);
-                    content.encoding = Some(Encoding::Elements);
-                }
-            }
-            (_, None) => {
-                lanes.copy_from_slice(chunk);
-                content.encoding = Some(encoding);
-            }
-            (_, Some(_)) => merge(encoding, how.unwrap_or(Combine::Add), lanes, chunk),
-        }
-        // Floats that never became a result have left the registers as they were.
-        if is_full && matches!(content.encoding, Some(Encoding::Floats(..))) {
+        Event::ParentResult => {
             content.encoding = None;
+            None
         }
-        content.encoding.map_or(&[], |_| lanes)
+        Event::Merge(how) => Some(how),
+        _ => return content.encoding.map_or(&[], |_| lanes),
+    };
+    if packet.declines {
+        content.declined |= 1 << header.sender.0;
     }
+    match (encoding, content.encoding) {
+        _ if chunk.is_empty() => {}
+        // Only ranks in different calls do this, and the check tells them.
+        (_, Some(held)) if held != encoding => {}
+        (Encoding::Floats(data_type, reduction), held) => {
+            let widening = Widening::new(data_type, reduction, job.senders.len(), chunk.len());
+            wide.sums.resize(wide.slots, Vec::new());
+            let sum = &mut wide.sums[slot];
+            match held {
+                None => widening.widen(chunk, sum),
+                Some(_) => widening.add(chunk, sum, &mut wide.scratch),
+            }
+            content.encoding = Some(encoding);
+            if is_full {
+                widening.narrow(chunk, sum, lanes);
+                content.encoding = Some(Encoding::Elements);
+            }
+        }
+        (_, None) => {
+            lanes.copy_from_slice(chunk);
+            content.encoding = Some(encoding);
+        }
+        (_, Some(_)) => merge(encoding, how.unwrap_or(Combine::Add), lanes, chunk),
+    }
+    // Floats that never became a result have left the registers as they were.
+    if is_full && matches!(content.encoding, Some(Encoding::Floats(..))) {
+        content.encoding = None;
+    }
+    content.encoding.map_or(&[], |_| lanes)
 }

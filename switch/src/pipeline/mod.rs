@@ -1,7 +1,7 @@
 //! The stages that a packet passes, one a file, under the names that the P4 programs use.
 //!
 //! [`Pipeline`] is all of them but `forward`: it takes UDP payloads, does no I/O and allocates
-//! nothing for a packet, but for a slot's first floats.
+//! nothing for a packet, but for a slot's first floats. [`shared`] runs the same stages on many threads.
 
 mod bitmap;
 pub(crate) mod forward;
@@ -11,18 +11,19 @@ mod lanes;
 pub(crate) mod parse;
 mod reply;
 mod round_tag;
+pub(crate) mod shared;
+mod slots;
 
 use std::net::SocketAddrV4;
 
 use switchsum_protocol::JobId;
 use switchsum_protocol::job::{Capacity, JobEntry};
 use switchsum_protocol::limits::{MAX_LANES, MAX_SENDERS, MAX_SLOTS, MIN_LANES};
-use switchsum_protocol::slot::{Stage, TAG_BITS};
-use switchsum_protocol::wire::{COMPACT_VERSION, HEADER_BYTES, Kind, Packet};
+use switchsum_protocol::slot::TAG_BITS;
+use switchsum_protocol::wire::{COMPACT_VERSION, Kind};
 
 use self::job_table::JobTable;
 pub use self::job_table::{InstallError, Link, Peer};
-use self::lanes::Registers;
 pub use self::reply::{Destination, Output, Reply};
 use crate::DropReason;
 
@@ -33,7 +34,7 @@ use crate::DropReason;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pipeline<const BITS: u32 = TAG_BITS> {
     jobs: JobTable<BITS>,
-    registers: Registers,
+    registers: Box<[u8]>,
 }
 
 impl Pipeline {
@@ -46,18 +47,12 @@ impl Pipeline {
 impl<const BITS: u32> Pipeline<BITS> {
     /// [`Pipeline::new`] for any width of tag.
     pub fn with_tag_width(memory: usize) -> Self {
-        Self { jobs: JobTable::default(), registers: Registers::new(memory) }
+        Self { jobs: JobTable::default(), registers: vec![0; memory].into() }
     }
 
     /// What a controller may grant on this switch.
     pub fn capacity(&self) -> Capacity {
-        Capacity {
-            memory: self.registers.bytes(),
-            min_lanes: MIN_LANES,
-            max_lanes: MAX_LANES,
-            max_slots: MAX_SLOTS,
-            max_senders: MAX_SENDERS,
-        }
+        capacity(self.registers.len())
     }
 
     /// Resets a job's slots and fills its row, replacing the row's last tenant.
@@ -72,27 +67,15 @@ impl<const BITS: u32> Pipeline<BITS> {
         entry: &JobEntry,
         locate: impl Fn(SocketAddrV4) -> Option<Link>,
     ) -> Result<(), InstallError> {
-        self.jobs.install(entry, self.registers.bytes(), locate)?;
-        self.registers.clear(entry.base..entry.base + entry.bytes());
+        self.jobs.install(entry, self.registers.len(), locate)?;
+        // A copy can be merged into before its first round, so it must not hold another job's sums.
+        self.registers[entry.base..][..entry.bytes()].fill(0);
         Ok(())
     }
 
     /// Empties a job's row.
     pub fn remove(&mut self, job: JobId) {
         self.jobs.remove(job);
-    }
-
-    /// The size of each packet in a batch of unknown make-up, going by the first one's header.
-    pub(crate) fn packet_bytes(&self, batch: &[u8]) -> Option<usize> {
-        let (Packet { header, .. }, is_compact) = parse::apply(batch).ok()?;
-        // A chunk cannot start with the job's header by chance, as that holds the epoch.
-        let is_its_own = |it: (Packet<'_>, bool)| {
-            (it.0.header.job, it.0.header.epoch) == (header.job, header.epoch)
-        };
-        let is_bare = !header.kind.has_chunk()
-            || (is_compact && parse::apply(&batch[HEADER_BYTES..]).is_ok_and(is_its_own));
-        let chunk = if is_bare { 0 } else { self.jobs.chunk_bytes(header.job)? };
-        Some(HEADER_BYTES + chunk).filter(|&size| batch.len().is_multiple_of(size))
     }
 
     /// Runs one UDP payload through the stages, and hands `send` what it causes: at most two
@@ -131,14 +114,18 @@ impl<const BITS: u32> Pipeline<BITS> {
     ) -> Result<Kind, DropReason> {
         let (packet, is_compact) = parse::apply(packet)?;
         let (job, slots) = self.jobs.apply(&packet, is_compact, from)?;
-        let index = index_check::apply(job, &packet.header)?;
-        let (copy, content) = &mut slots.copies[index];
-        let event = round_tag::apply(job, copy, &packet.header)?;
-        let response = bitmap::apply(job, copy, event)?;
-        let is_full = copy.stage(job.full, false) == Stage::Final;
-        let lanes =
-            self.registers.apply(job, (index, content, &mut slots.wide), (event, is_full), &packet);
-        reply::apply(job, (copy, content), &packet.header, response, lanes, send);
-        Ok(packet.header.kind)
+        let slot = index_check::apply(job, &packet.header)?;
+        slots.update(job, (slot, &mut self.registers[job.base..]), &packet, send)
+    }
+}
+
+/// What a controller may grant on a switch with `memory` bytes of lane registers.
+pub(crate) fn capacity(memory: usize) -> Capacity {
+    Capacity {
+        memory,
+        min_lanes: MIN_LANES,
+        max_lanes: MAX_LANES,
+        max_slots: MAX_SLOTS,
+        max_senders: MAX_SENDERS,
     }
 }

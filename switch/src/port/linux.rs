@@ -13,11 +13,10 @@ fn check(result: c_int) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-fn set<T>(socket: &Socket, name: c_int, value: &T) -> io::Result<()> {
+fn set<T>(socket: &Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
     let (value, size) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
     // SAFETY: the kernel reads `size` bytes, which `value` has.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, name, value, size) })
-        .map(drop)
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, size) }).map(drop)
 }
 
 /// Reads an option that is a row of counters.
@@ -33,7 +32,7 @@ fn counters<const N: usize>(socket: &Socket, level: c_int, name: c_int) -> [u32;
 
 /// Turns a `SOL_PACKET` option on.
 pub fn enable(socket: &Socket, name: c_int) -> io::Result<()> {
-    set::<c_int>(socket, name, &1)
+    set::<c_int>(socket, libc::SOL_PACKET, name, &1)
 }
 
 /// Takes frames for all addresses, for as long as the socket is open.
@@ -44,7 +43,28 @@ pub fn set_promiscuous(socket: &Socket, interface: u32) -> io::Result<()> {
         mr_alen: 0,
         mr_address: [0; 8],
     };
-    set(socket, libc::PACKET_ADD_MEMBERSHIP, &request)
+    set(socket, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &request)
+}
+
+/// Deals the packets for a port among its `SO_REUSEPORT` sockets by job and sender. The kernel's own
+/// hash would often give one thread most of a small job.
+pub fn steer_by_sender(socket: &Socket, threads: usize) -> io::Result<()> {
+    use libc::{BPF_ABS, BPF_ADD, BPF_ALU, BPF_H, BPF_LD, BPF_MISC, BPF_MOD, BPF_RET, BPF_X};
+    const JOB_OFFSET: u32 = 2;
+    const SENDER_OFFSET: u32 = 8;
+    const BPF_A: u32 = 0x10;
+    const BPF_TAX: u32 = 0;
+    let mut code = [
+        (BPF_LD | BPF_H | BPF_ABS, JOB_OFFSET),
+        (BPF_MISC | BPF_TAX, 0),
+        (BPF_LD | BPF_H | BPF_ABS, SENDER_OFFSET),
+        (BPF_ALU | BPF_ADD | BPF_X, 0),
+        (BPF_ALU | BPF_MOD, threads as u32),
+        (BPF_RET | BPF_A, 0),
+    ]
+    .map(|(code, k)| libc::sock_filter { code: code as u16, jt: 0, jf: 0, k });
+    let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
+    set(socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
 }
 
 /// Ties a socket to an interface. With `protocol` 0 it receives nothing.

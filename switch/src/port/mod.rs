@@ -2,6 +2,9 @@
 //!
 //! It is public for the testbed's fault relay, and no part of this crate's stable interface.
 
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+mod bpf;
 mod egress;
 mod interface;
 #[cfg(target_os = "linux")]
@@ -10,25 +13,28 @@ mod linux;
 mod portable;
 #[cfg(target_os = "linux")]
 mod raw;
+mod replication;
 #[cfg(target_os = "linux")]
 mod socket;
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use mio::{Registry, Token, Waker};
+use mio::Token;
 use pnet_datalink::NetworkInterface;
 use socket2::Socket;
 
 pub(crate) use self::egress::Egress;
 pub(crate) use self::interface::find;
 #[cfg(target_os = "linux")]
-pub(crate) use self::linux::udp_drops;
+pub(crate) use self::linux::{steer_by_sender, udp_drops};
+pub(crate) use self::replication::Replicator;
 #[cfg(target_os = "linux")]
 pub use self::socket::{PacketSocket, kernel_segments_udp};
 use crate::error::cannot;
 use crate::ethernet::{Frame, Offload};
+use crate::threads::EventLoop;
 use crate::{Driver, DropReason, Error};
 
 /// The most frames in one system call.
@@ -38,18 +44,19 @@ pub const BUFFER_BYTES: usize = (64 << 10) + 192;
 /// The socket buffer to ask for: room for several jobs' whole pools.
 const SOCKET_BYTES: usize = 8 << 20;
 
-pub(crate) trait Port: Send {
+/// One thread reads a port, while any may send on it.
+pub(crate) trait Port: Send + Sync {
     /// Replaces the inbox's frames with new ones, and says whether more may be waiting.
-    fn receive(&mut self, inbox: &mut Inbox) -> bool;
+    fn receive(&self, inbox: &mut Inbox) -> bool;
 
     /// Sends the first of up to [`BURST`] frames, and says how many. An error is the first frame's.
-    fn send(&mut self, frames: &[Frame<'_>]) -> io::Result<usize>;
+    fn send(&self, frames: &[Frame<'_>]) -> io::Result<usize>;
 
     /// Asks for an event when there is room to send again, or stops asking.
-    fn watch_for_room(&mut self, _watch: bool) {}
+    fn watch_for_room(&self, _watch: bool) {}
 
     /// Frames that were lost before the switch could read them, since the last call.
-    fn take_lost(&mut self) -> u64;
+    fn take_lost(&self) -> u64;
 
     /// Whether it takes a batch of UDP packets as one frame.
     fn segments_udp(&self) -> bool;
@@ -81,21 +88,23 @@ impl Inbox {
     }
 }
 
-type Opened = io::Result<Box<dyn Port>>;
+type Opened = io::Result<Arc<dyn Port>>;
 
 /// Opens a port on each interface. A port's token is its index; portable ports use the waker.
+/// The ports are dealt in turn to the threads of `loops`.
 pub(crate) fn open(
     interfaces: &[NetworkInterface],
     driver: Driver,
-    registry: &Registry,
-    waker: &Arc<Waker>,
-) -> Result<Vec<Box<dyn Port>>, Error> {
+    loops: &[EventLoop],
+) -> Result<Vec<Arc<dyn Port>>, Error> {
     let failed = |interface: &NetworkInterface, error: io::Error| match error.kind() {
         io::ErrorKind::PermissionDenied => Error::Permission { interface: interface.name.clone() },
         _ => cannot(format!("open the port {}", interface.name))(error),
     };
-    let each = |open: &dyn Fn(Token, &NetworkInterface) -> Opened| {
-        let open = |(index, at)| open(Token(index), at).map_err(|error| failed(at, error));
+    let each = |open: &dyn Fn(Token, &NetworkInterface, &EventLoop) -> Opened| {
+        let open = |(index, at)| {
+            open(Token(index), at, &loops[index % loops.len()]).map_err(|error| failed(at, error))
+        };
         interfaces.iter().enumerate().map(open).collect()
     };
     #[cfg(target_os = "linux")]
@@ -114,16 +123,16 @@ pub(crate) fn open(
             }
             _ => {}
         }
-        let registry = Arc::new(registry.try_clone().map_err(cannot("start the event loop"))?);
-        return each(&|token, at| {
-            Ok(Box::new(raw::Raw::open(at, offload, registry.clone(), token)?))
+        return each(&|token, at, reader| {
+            Ok(Arc::new(raw::Raw::open(at, offload, reader.registry.clone(), token)?))
         });
     }
     if matches!(driver, Driver::Offload | Driver::Batch) {
-        let _ = registry;
         return Err(Error::Config("only Linux has the offload and batch drivers".into()));
     }
-    each(&|_, at| Ok(Box::new(portable::Portable::open(at, waker.clone())?)))
+    each(&|_, at, reader| {
+        Ok(Arc::new(Mutex::new(portable::Portable::open(at, reader.waker.clone())?)))
+    })
 }
 
 /// Makes a socket's buffers as large as this process may.
@@ -144,6 +153,11 @@ pub(crate) fn enlarge_buffers(socket: &Socket) {
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn udp_drops(_: &Socket) -> u64 {
     0
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn steer_by_sender(_: &Socket, _threads: usize) -> io::Result<()> {
+    Err(io::Error::other("only Linux deals one port's packets to several threads"))
 }
 
 /// The drop reason for a send that failed.

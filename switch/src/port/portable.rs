@@ -5,9 +5,9 @@
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mio::Waker;
@@ -15,6 +15,7 @@ use pnet_datalink::{Channel, DataLinkReceiver, DataLinkSender, NetworkInterface}
 
 use super::{BUFFER_BYTES, BURST, Inbox, Port};
 use crate::ethernet::{Frame, Offload, segment};
+use crate::threads::lock;
 
 /// Frames between a port's thread and the switch's.
 const QUEUE: usize = 2048;
@@ -84,15 +85,16 @@ fn hash(frame: &[u8]) -> u64 {
     hasher.finish()
 }
 
-impl Port for Portable {
-    fn receive(&mut self, inbox: &mut Inbox) -> bool {
+impl Port for Mutex<Portable> {
+    fn receive(&self, inbox: &mut Inbox) -> bool {
+        let Portable { frames, echoes, .. } = &mut *lock(self);
         inbox.arrivals.clear();
         for _ in 0..BURST {
-            let Ok(frame) = self.frames.try_recv() else { return false };
-            if !self.echoes.is_empty() {
+            let Ok(frame) = frames.try_recv() else { return false };
+            if !echoes.is_empty() {
                 let own = hash(&frame);
-                if let Some(index) = self.echoes.iter().position(|&echo| echo == own) {
-                    self.echoes.drain(..=index);
+                if let Some(index) = echoes.iter().position(|&echo| echo == own) {
+                    echoes.drain(..=index);
                     continue;
                 }
             }
@@ -103,15 +105,16 @@ impl Port for Portable {
         true
     }
 
-    fn send(&mut self, frames: &[Frame<'_>]) -> io::Result<usize> {
+    fn send(&self, frames: &[Frame<'_>]) -> io::Result<usize> {
+        let Portable { sender, echoes, scratch, .. } = &mut *lock(self);
         let mut outcome = Ok(1);
-        segment(&frames[0], &mut self.scratch, |packet| match self.sender.send_to(packet, None) {
+        segment(&frames[0], scratch, |packet| match sender.send_to(packet, None) {
             Some(Ok(())) if cfg!(target_os = "linux") => {}
             Some(Ok(())) => {
-                if self.echoes.len() == QUEUE {
-                    self.echoes.pop_front();
+                if echoes.len() == QUEUE {
+                    echoes.pop_front();
                 }
-                self.echoes.push_back(hash(packet));
+                echoes.push_back(hash(packet));
             }
             // Nothing will say when there is room again, so the frame cannot wait.
             Some(Err(error))
@@ -125,8 +128,8 @@ impl Port for Portable {
         outcome
     }
 
-    fn take_lost(&mut self) -> u64 {
-        self.lost.swap(0, Ordering::Relaxed)
+    fn take_lost(&self) -> u64 {
+        lock(self).lost.swap(0, Ordering::Relaxed)
     }
 
     fn segments_udp(&self) -> bool {
@@ -134,6 +137,6 @@ impl Port for Portable {
     }
 
     fn mtu(&self) -> usize {
-        self.mtu
+        lock(self).mtu
     }
 }

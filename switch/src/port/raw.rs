@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
@@ -25,9 +26,7 @@ pub struct Raw {
     token: Token,
     mtu: usize,
     /// Frames to ask for next.
-    burst: usize,
-    /// Frames that the kernel took back because it could not describe them.
-    unreadable: u64,
+    burst: AtomicUsize,
 }
 
 /// Tries on loopback if it is up, else on `port`.
@@ -57,18 +56,18 @@ impl Raw {
             )?;
         }
         let mtu = linux::mtu(&socket.socket, &interface.name)?;
-        Ok(Self { socket, plain, registry, token, mtu, burst: BURST, unreadable: 0 })
+        Ok(Self { socket, plain, registry, token, mtu, burst: BURST.into() })
     }
 }
 
 impl Port for Raw {
-    fn receive(&mut self, inbox: &mut Inbox) -> bool {
+    fn receive(&self, inbox: &mut Inbox) -> bool {
         let Inbox { buffers, arrivals } = inbox;
         arrivals.clear();
-        let mut largest = 1;
-        let buffers = buffers.chunks_exact_mut(BUFFER_BYTES).take(self.burst);
+        let (burst, mut largest) = (self.burst.load(Relaxed), 1);
+        let offered = buffers.chunks_exact_mut(BUFFER_BYTES).take(burst);
         let socket = self.plain.as_ref().unwrap_or(&self.socket);
-        let outcome = linux::receive(&socket.socket, buffers, |bytes, length, status| {
+        let outcome = linux::receive(&socket.socket, offered, |bytes, length, status| {
             largest = largest.max(length);
             arrivals.push(match bytes.first_chunk() {
                 _ if length > bytes.len() => Err(DropReason::TooBig),
@@ -81,23 +80,32 @@ impl Port for Raw {
         });
         match outcome {
             Ok(count) => {
-                let filled = count == self.burst;
-                self.burst = (TURN_BYTES / largest).clamp(1, BURST);
-                filled
+                self.burst.store((TURN_BYTES / largest).clamp(1, BURST), Relaxed);
+                for (arrival, buffer) in
+                    arrivals.iter_mut().zip(buffers.chunks_exact_mut(BUFFER_BYTES))
+                {
+                    if let Ok((offload, range)) = arrival {
+                        reopen_checksum(offload, &mut buffer[range.clone()], self.mtu);
+                    }
+                }
+                count == burst
             }
             Err(error) => {
+                // The kernel takes back a frame that it cannot describe.
+                if error.kind() == ErrorKind::InvalidInput {
+                    arrivals.push(Err(DropReason::Kernel));
+                }
                 // Each error is reported once, such as a link going down, so reading on ends.
-                self.unreadable += u64::from(error.kind() == ErrorKind::InvalidInput);
                 error.kind() != ErrorKind::WouldBlock
             }
         }
     }
 
-    fn send(&mut self, frames: &[Frame<'_>]) -> io::Result<usize> {
+    fn send(&self, frames: &[Frame<'_>]) -> io::Result<usize> {
         self.socket.send_burst(frames)
     }
 
-    fn watch_for_room(&mut self, watch: bool) {
+    fn watch_for_room(&self, watch: bool) {
         // Always watching would wake the switch for every frame that leaves.
         let interest =
             if watch { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
@@ -108,9 +116,9 @@ impl Port for Raw {
         );
     }
 
-    fn take_lost(&mut self) -> u64 {
+    fn take_lost(&self) -> u64 {
         let socket = self.plain.as_ref().unwrap_or(&self.socket);
-        socket.take_drops() + std::mem::take(&mut self.unreadable)
+        socket.take_drops()
     }
 
     fn segments_udp(&self) -> bool {
@@ -119,6 +127,21 @@ impl Port for Raw {
 
     fn mtu(&self) -> usize {
         self.mtu
+    }
+}
+
+/// Gives a batch that the kernel merely chained, as under `rx-gro-list`, the form of any other.
+///
+/// The kernel has verified each of its packets, but leaves the first one's checksum in the header,
+/// and may not vouch for it. It would refuse to send such a frame on.
+fn reopen_checksum(offload: &mut Offload, frame: &mut [u8], mtu: usize) {
+    let is_batch = offload.segments().is_some() || frame.len() > ETHERNET_BYTES + mtu;
+    if is_batch
+        && !offload.needs_checksum()
+        && let Some(transport) = Transport::find(frame)
+    {
+        transport.clear_checksum(frame, frame.len());
+        offload.leave_checksum(&transport);
     }
 }
 
@@ -131,9 +154,7 @@ fn infer(frame: &[u8], status: u32, mtu: usize) -> Offload {
     }
     let Some(transport) = Transport::find(frame) else { return offload };
     if status & libc::TP_STATUS_CSUMNOTREADY != 0 {
-        offload.flags = Offload::NEEDS_CHECKSUM;
-        offload.checksum_start = transport.start as u16;
-        offload.checksum_offset = transport.checksum_offset() as u16;
+        offload.leave_checksum(&transport);
     }
     let largest = ETHERNET_BYTES + mtu;
     if transport.protocol == TCP && frame.len() > largest {

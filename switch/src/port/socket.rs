@@ -19,7 +19,7 @@ pub(super) fn unbound() -> io::Result<Socket> {
 /// Sends on one interface of the network namespace in which it was opened.
 pub struct PacketSocket {
     pub(super) socket: Socket,
-    interface: u32,
+    pub(super) interface: u32,
 }
 
 impl PacketSocket {

@@ -118,6 +118,7 @@ async fn emulator(site: &Site<'_>) -> Result<(Endpoints, Process)> {
     command.args(spec.metrics.map(|_| "--metrics=127.0.0.1:0"));
     command.args(site.parent.map(|address| format!("--parent={address}")));
     command.args(spec.switch_memory.map(|bytes| format!("--switch-memory={bytes}")));
+    command.args(spec.switch_threads.map(|threads| format!("--threads={threads}")));
     if let Some(file) = &spec.pcap {
         let mut flag = OsString::from("--pcap=");
         flag.push(capture_file(Path::new(file), host, site.restarts));
@@ -164,7 +165,8 @@ impl Site<'_> {
                 endpoints.address = address.parse().ok();
             } else if let Some(address) = line.strip_prefix("metrics at http://") {
                 endpoints.metrics = address.trim_end_matches("/metrics").parse().ok();
-            } else {
+            } else if !line.starts_with("note: ") {
+                // A note asks for privileges, and every rack without root would print one.
                 said.push(line);
             }
         }
