@@ -3,7 +3,7 @@
 //! The threads share one job as a switch's do: each takes batches from its own senders, and all
 //! sum into the same slots. A sender waits for a slot's result before it uses the slot again.
 
-use std::hint::{black_box, spin_loop};
+use std::hint::black_box;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -58,7 +58,7 @@ fn turn(senders: usize, threads: usize) -> Duration {
         let mut batch = vec![1; BATCH * packet_bytes(LANES)];
         for first in (0..BATCHES).map(|batch| batch * BATCH) {
             while first + BATCH > results.load(Acquire) + SLOTS {
-                spin_loop();
+                std::thread::yield_now();
             }
             for (index, &from) in entry.senders.iter().enumerate().skip(thread).step_by(threads) {
                 for (chunk, packet) in (first..).zip(batch.chunks_mut(packet_bytes(LANES))) {
