@@ -7,6 +7,8 @@
 module switchsum_accelerator #(
     // Threads, each of which works on its own row of data.
     parameter THREADS = 2,
+    // Arrays that share out the threads evenly, each with its own model and sums. From 1 to 16.
+    parameter ARRAYS = 1,
     // Rows of processing elements in a thread. A power of two.
     parameter ROWS = 2,
     // Processing elements in a row, and 32-bit words on the data bus. A power of two, from 2 to 32.
@@ -78,6 +80,7 @@ module switchsum_accelerator #(
     input  wire [           1:0] m_axi_bresp
 );
   localparam LANES = ROWS * COLUMNS;
+  localparam SHARE = THREADS / ARRAYS;
   localparam PC_BITS = $clog2(INSTRUCTIONS);
   localparam BYTE_BITS = $clog2(4 * COLUMNS);
   localparam [1:0] INCR = 2'b01;
@@ -142,7 +145,7 @@ module switchsum_accelerator #(
   wire [32*COLUMNS-1:0] load_words, unload_words;
   wire [PC_BITS-1:0] entry;
 
-  switchsum_controller #(THREADS, LANES, ADDRESS_BITS, PC_BITS) controller (
+  switchsum_controller #(THREADS, ARRAYS, LANES, ADDRESS_BITS, PC_BITS) controller (
       .clock         (clock),
       .reset         (reset),
       .start         (start),
@@ -195,46 +198,64 @@ module switchsum_accelerator #(
       .rresp         (m_axi_rresp)
   );
 
-  switchsum_array #(
-      .THREADS      (THREADS),
-      .LANES        (LANES),
-      .COLUMNS      (COLUMNS),
-      .NONLINEAR    (NONLINEAR),
-      .LOOPS        (LOOPS),
-      .ADDRESS_BITS (ADDRESS_BITS),
-      .INSTRUCTIONS (INSTRUCTIONS),
-      .DATA_LINES   (DATA_LINES),
-      .SCRATCH_LINES(SCRATCH_LINES),
-      .MODEL_LINES  (MODEL_LINES),
-      .SUM_LINES    (SUM_LINES),
-      .PROGRAM_STYLE(PROGRAM_STYLE),
-      .DATA_STYLE   (DATA_STYLE),
-      .SCRATCH_STYLE(SCRATCH_STYLE),
-      .SHARED_STYLE (SHARED_STYLE)
-  ) array (
-      .clock         (clock),
-      .reset         (reset),
-      .program_shift (program_shift),
-      .program_store (program_store),
-      .program_word  (s_axi_wdata),
-      .start         (run),
-      .entry         (entry),
-      .with_rows     (with_rows),
-      .buffer        (buffer),
-      .done          (run_done),
-      .load_model    (load_model),
-      .load_threads  (load_threads),
-      .load_buffer   (load_buffer),
-      .load_address  (load_address),
-      .load_words    (load_words),
-      .clear         (clear),
-      .clear_address (clear_address),
-      .unload        (unload),
-      .unload_address(unload_address),
-      .unload_words  (unload_words)
-  );
+  // The arrays run the same program in step, each on its own rows. Their sums are added on the way out.
+  wire [ARRAYS-1:0] arrays_done;
+  assign run_done = &arrays_done;
 
-  switchsum_writer #(COLUMNS, ADDRESS_BITS) writer (
+  genvar a, n;
+  generate
+    for (a = 0; a < ARRAYS; a = a + 1) begin : arrays
+      wire [32*COLUMNS-1:0] sums;
+      switchsum_array #(
+          .THREADS      (SHARE),
+          .LANES        (LANES),
+          .COLUMNS      (COLUMNS),
+          .NONLINEAR    (NONLINEAR),
+          .LOOPS        (LOOPS),
+          .ADDRESS_BITS (ADDRESS_BITS),
+          .INSTRUCTIONS (INSTRUCTIONS),
+          .DATA_LINES   (DATA_LINES),
+          .SCRATCH_LINES(SCRATCH_LINES),
+          .MODEL_LINES  (MODEL_LINES),
+          .SUM_LINES    (SUM_LINES),
+          .PROGRAM_STYLE(PROGRAM_STYLE),
+          .DATA_STYLE   (DATA_STYLE),
+          .SCRATCH_STYLE(SCRATCH_STYLE),
+          .SHARED_STYLE (SHARED_STYLE)
+      ) array (
+          .clock         (clock),
+          .reset         (reset),
+          .program_shift (program_shift),
+          .program_store (program_store),
+          .program_word  (s_axi_wdata),
+          .start         (run),
+          .entry         (entry),
+          .with_rows     (with_rows[SHARE*a+:SHARE]),
+          .buffer        (buffer),
+          .done          (arrays_done[a]),
+          .load_model    (load_model),
+          .load_threads  (load_threads[SHARE*a+:SHARE]),
+          .load_buffer   (load_buffer),
+          .load_address  (load_address),
+          .load_words    (load_words),
+          .clear         (clear),
+          .clear_address (clear_address),
+          .unload        (unload),
+          .unload_address(unload_address),
+          .unload_words  (sums)
+      );
+    end
+
+    for (n = 0; n < COLUMNS; n = n + 1) begin : column
+      wire [32*ARRAYS-1:0] sums;
+      for (a = 0; a < ARRAYS; a = a + 1) begin : gathered
+        assign sums[32*a+:32] = arrays[a].sums[32*n+:32];
+      end
+      switchsum_tree #(ARRAYS) tree (clock, 1'b1, sums, unload_words[32*n+:32]);
+    end
+  endgenerate
+
+  switchsum_writer #(COLUMNS, ADDRESS_BITS, 2 + $clog2(ARRAYS)) writer (
       .clock         (clock),
       .reset         (reset),
       .start         (store),

@@ -4,6 +4,7 @@
 // point: an overflow makes one, and every sum that takes one in gives one out.
 module switchsum_adder (
     input  wire        clock,
+    input  wire        working,
     input  wire [31:0] a,
     input  wire [31:0] b,
     output reg  [31:0] sum
@@ -13,7 +14,10 @@ module switchsum_adder (
   wire [31:0] wrapped = a + b;
   wire overflow = a[31] == b[31] && wrapped[31] != a[31];
 
-  always @(posedge clock) sum <= overflow || a == INVALID || b == INVALID ? INVALID : wrapped;
+  // In this order the constant goes in by the flip-flops' own set and reset, and takes no multiplexer.
+  always @(posedge clock)
+    if (working && (overflow || a == INVALID || b == INVALID)) sum <= INVALID;
+    else if (working) sum <= wrapped;
 endmodule
 
 `default_nettype wire

@@ -4,6 +4,7 @@
 // A port's suffix is the pipeline stage in which it is read; see switchsum_array.
 module switchsum_alu (
     input  wire        clock,
+    input  wire        working,
     input  wire [31:0] a_3,
     input  wire [31:0] b_3,
     input  wire [ 2:0] test_4,       // Adds 1 if b is {above, at, below} zero.
@@ -18,19 +19,21 @@ module switchsum_alu (
   localparam [31:0] INVALID = 32'h8000_0000;
 
   reg signed [31:0] a_4, b_4;
-  always @(posedge clock) begin
-    a_4 <= a_3;
-    b_4 <= b_3;
-  end
+  always @(posedge clock)
+    if (working) begin
+      a_4 <= a_3;
+      b_4 <= b_3;
+    end
 
   wire zero_4 = b_4 == 0;
   reg signed [63:0] product_5;
   reg invalid_5, holds_5;
-  always @(posedge clock) begin
-    product_5 <= a_4 * b_4;
-    invalid_5 <= b_4 == INVALID || (a_4 == INVALID && !(gate_4 && zero_4));
-    holds_5   <= zero_4 ? test_4[1] : b_4[31] ? test_4[0] : test_4[2];
-  end
+  always @(posedge clock)
+    if (working) begin
+      product_5 <= a_4 * b_4;
+      invalid_5 <= a_4 == INVALID ? !(gate_4 && zero_4) : b_4 == INVALID;
+      holds_5   <= zero_4 ? test_4[1] : b_4[31] ? test_4[0] : test_4[2];
+    end
 
   // The shift keeps one bit below the point, which rounds by way of the adder's carry. It goes from
   // coarse to fine, so that each row of multiplexers is narrower than the last.
@@ -47,17 +50,21 @@ module switchsum_alu (
   // Subtracting after rounding makes the difference of equal numbers exactly zero.
   reg [31:0] term_6;
   reg carry_6, invalid_6;
-  always @(posedge clock) begin
-    term_6    <= enable_5 ? fine_5[32:1] ^ {32{subtract_5}} : 32'd0;
-    carry_6   <= enable_5 && (fine_5[0] || holds_5) != subtract_5;
-    invalid_6 <= enable_5 && (invalid_5 || too_large_5);
-  end
+  always @(posedge clock)
+    if (working && enable_5) begin
+      term_6    <= fine_5[32:1] ^ {32{subtract_5}};
+      carry_6   <= (fine_5[0] || holds_5) != subtract_5;
+      invalid_6 <= invalid_5 || too_large_5;
+    end else begin
+      {term_6, carry_6, invalid_6} <= 0;
+    end
 
   wire [31:0] before_6 = first_6 ? 32'd0 : total_7;
   wire [31:0] sum_6 = term_6 + before_6 + {31'd0, carry_6};
   wire overflow_6 = term_6[31] == before_6[31] && sum_6[31] != term_6[31];
   always @(posedge clock)
-    total_7 <= invalid_6 || overflow_6 || (!first_6 && total_7 == INVALID) ? INVALID : sum_6;
+    if (working && (invalid_6 || overflow_6 || (!first_6 && total_7 == INVALID))) total_7 <= INVALID;
+    else if (working) total_7 <= sum_6;
 endmodule
 
 `default_nettype wire

@@ -70,7 +70,8 @@ module switchsum_array #(
   wire [LANE_BITS:0] term_lanes_1, write_count_1;
   wire [ADDRESS_BITS-1:0] write_address_1;
   wire [THREADS-1:0] active_1;
-  wire [32*THREADS-1:0] indices;
+  wire [64*THREADS-1:0] indices;
+  wire running;
 
   switchsum_sequencer #(THREADS, LANES, LOOPS, ADDRESS_BITS, INSTRUCTIONS, PROGRAM_STYLE) sequencer (
       .clock        (clock),
@@ -82,6 +83,7 @@ module switchsum_array #(
       .entry        (entry),
       .with_rows    (with_rows),
       .indices      (indices),
+      .running      (running),
       .done         (done),
       .a_source     (a_source_1),
       .a_vector     (a_vector_1),
@@ -105,6 +107,11 @@ module switchsum_array #(
       .write_address(write_address_1),
       .active       (active_1)
   );
+
+  // A phase runs until its last result is written, so between phases the arithmetic can hold still.
+  // That saves power on a chip, and time in a simulator.
+  reg working;
+  always @(posedge clock) working <= running;
 
   // The threads run in step, so one copy of the controls serves them all.
   wire [LINE_BITS-1:0] a_line_1 = a_word_1[ADDRESS_BITS-1:LANE_BITS];
@@ -182,7 +189,10 @@ module switchsum_array #(
 
   wire [LANES-1:0] write_lanes =
       !to_scratch ? 0 : write_vector ? ALL_LANES : LANE_0 << write_address[LANE_BITS-1:0];
+  wire [1:0] write_index = {1'b0, to_index} << write_address[0];
   wire [LANES-1:0] load_lanes = ~(ALL_LANES << COLUMNS) << load_address[LANE_BITS-1:0];
+  wire [LINE_BITS-1:0] write_line = write_address[ADDRESS_BITS-1:LANE_BITS];
+  wire [LINE_BITS:0] load_line = {load_address[ADDRESS_BITS-1:LANE_BITS], load_buffer};
   wire [32*LANES-1:0] a_words_3, b_words_3, added, loaded;
 
   genvar t, n;
@@ -200,9 +210,10 @@ module switchsum_array #(
           .SCRATCH_STYLE(SCRATCH_STYLE)
       ) thread (
           .clock      (clock),
+          .working    (working),
           .load       (load_threads[t]),
           .load_lanes (load_lanes),
-          .load_line  ({load_address[ADDRESS_BITS-1:LANE_BITS], load_buffer}),
+          .load_line  (load_line),
           .load_words (load_words),
           .data_line_2(data_line_2),
           .a_line_2   (a_line_2),
@@ -232,10 +243,10 @@ module switchsum_array #(
           .active     (active[t]),
           .reduced    (reduced),
           .write_lanes(write_lanes),
-          .write_line (write_address[ADDRESS_BITS-1:LANE_BITS]),
-          .write_index(to_index),
+          .write_line (write_line),
+          .write_index(write_index),
           .results    (results),
-          .index      (indices[32*t+:32])
+          .indices    (indices[64*t+:64])
       );
     end
 
@@ -244,7 +255,7 @@ module switchsum_array #(
       for (t = 0; t < THREADS; t = t + 1) begin : gathered
         assign results[32*t+:32] = threads[t].results[32*n+:32];
       end
-      switchsum_tree #(THREADS) tree (clock, results, added[32*n+:32]);
+      switchsum_tree #(THREADS) tree (clock, working, results, added[32*n+:32]);
       assign loaded[32*n+:32] = n < COLUMNS && load_model ? load_words[32*(n%COLUMNS)+:32]
                                                           : added[32*n+:32];
     end

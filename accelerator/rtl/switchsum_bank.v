@@ -41,6 +41,7 @@ module switchsum_bank #(
           .write        (write_lanes[n]),
           .write_address(write_line),
           .write_word   (write_words[32*n+:32]),
+          .read         (1'b1),
           .read_address (read_line),
           .read_word    (stored)
       );

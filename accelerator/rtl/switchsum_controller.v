@@ -4,6 +4,7 @@
 // pass for each buffer of rows; run the epilogue; store the results.
 module switchsum_controller #(
     parameter THREADS      = 1,
+    parameter ARRAYS       = 1,
     parameter LANES        = 2,
     parameter ADDRESS_BITS = 2,
     parameter PC_BITS      = 1
@@ -35,8 +36,9 @@ module switchsum_controller #(
     input  wire stored
 );
   localparam [2:0] IDLE = 0, LOAD = 1, PROLOGUE = 2, WAIT = 3, PASS = 4, EPILOGUE = 5, STORE = 6;
-  // What does not depend on a row is computed by the first thread alone.
-  localparam [THREADS-1:0] THREAD_0 = 1;
+  // What does not depend on a row is computed by the first thread of each array.
+  localparam [THREADS/ARRAYS-1:0] THREAD_0 = 1;
+  localparam [THREADS-1:0] FIRST = {ARRAYS{THREAD_0}};
 
   reg [2:0] state;
   reg [ADDRESS_BITS-1:0] cleared;
@@ -56,11 +58,11 @@ module switchsum_controller #(
     case (state)
       IDLE: if (start) state <= LOAD;
       LOAD:
-      if (model_loaded && !clear) {state, run, entry, with_rows} <= {PROLOGUE, 1'b1, {PC_BITS{1'b0}}, THREAD_0};
+      if (model_loaded && !clear) {state, run, entry, with_rows} <= {PROLOGUE, 1'b1, {PC_BITS{1'b0}}, FIRST};
       PROLOGUE, PASS: if (run_done) state <= WAIT;
       WAIT:
       if (buffer_rows != 0) {state, run, entry, with_rows} <= {PASS, 1'b1, pass_entry, buffer_rows};
-      else if (rows_loaded) {state, run, entry, with_rows} <= {EPILOGUE, 1'b1, epilogue_entry, THREAD_0};
+      else if (rows_loaded) {state, run, entry, with_rows} <= {EPILOGUE, 1'b1, epilogue_entry, FIRST};
       EPILOGUE: if (run_done) state <= STORE;
       default: if (stored) state <= IDLE;
     endcase

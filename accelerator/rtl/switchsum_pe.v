@@ -12,6 +12,7 @@ module switchsum_pe #(
     parameter SCRATCH_STYLE = "block"
 ) (
     input wire clock,
+    input wire working,
 
     input wire               load,
     input wire [LINE_BITS:0] load_line,
@@ -49,6 +50,7 @@ module switchsum_pe #(
       .write        (load),
       .write_address(load_line),
       .write_word   (load_word),
+      .read         (1'b1),
       .read_address (data_line_2),
       .read_word    (data_3)
   );
@@ -57,6 +59,7 @@ module switchsum_pe #(
       .write        (write),
       .write_address(write_line),
       .write_word   (write_word),
+      .read         (1'b1),
       .read_address (a_line_2),
       .read_word    (a_scratch_3)
   );
@@ -65,6 +68,7 @@ module switchsum_pe #(
       .write        (write),
       .write_address(write_line),
       .write_word   (write_word),
+      .read         (1'b1),
       .read_address (b_line_2),
       .read_word    (b_scratch_3)
   );
@@ -74,6 +78,7 @@ module switchsum_pe #(
 
   switchsum_alu alu (
       .clock      (clock),
+      .working    (working),
       .a_3        (a_3),
       .b_3        (b_3),
       .test_4     (test_4),

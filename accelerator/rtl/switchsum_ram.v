@@ -15,6 +15,7 @@ module switchsum_ram #(
     input  wire                    write,
     input  wire [ADDRESS_BITS-1:0] write_address,
     input  wire [       WIDTH-1:0] write_word,
+    input  wire                    read,
     input  wire [ADDRESS_BITS-1:0] read_address,
     output reg  [       WIDTH-1:0] read_word
 );
@@ -25,7 +26,7 @@ module switchsum_ram #(
 
   always @(posedge clock) begin
     if (write) words[write_address[BITS-1:0]] <= write_word;
-    read_word <= words[read_address[BITS-1:0]];
+    if (read) read_word <= words[read_address[BITS-1:0]];
   end
 
   // All memories share one width of address, which is that of the largest.

@@ -21,7 +21,8 @@ module switchsum_sequencer #(
     input  wire                            start,
     input  wire [$clog2(INSTRUCTIONS)-1:0] entry,
     input  wire [             THREADS-1:0] with_rows,  // The threads that take part.
-    input  wire [          32*THREADS-1:0] indices,
+    input  wire [          64*THREADS-1:0] indices,    // Two for each thread.
+    output reg                             running,
     output reg                             done,
 
     // The step. A source is one of {sums, model, scratch, data}, or none for an immediate.
@@ -52,7 +53,7 @@ module switchsum_sequencer #(
   localparam LANE_BITS = $clog2(LANES);
   localparam PC_BITS = $clog2(INSTRUCTIONS);
   localparam LOOP_BITS = 4 * ADDRESS_BITS;
-  localparam BITS = 129 + LANE_BITS + ADDRESS_BITS + LOOPS * (2 + LOOP_BITS);
+  localparam BITS = 130 + LANE_BITS + ADDRESS_BITS + LOOPS * (2 + LOOP_BITS);
   localparam [31:0] ONE = 32'h4000_0000;  // 1, with 30 bits after the point.
   localparam [THREADS-1:0] THREAD_0 = 1;
 
@@ -69,23 +70,25 @@ module switchsum_sequencer #(
   wire [3:0] a_from, b_from, result_to;
   wire [2:0] test_field;
   wire a_is_vector, b_is_vector, result_is_vector, accumulates;
-  wire last, adds, subtracts, gates, reduces, maximum, gathers, scatters;
+  wire last, adds, subtracts, gates, reduces, maximum, gathers, scatters, which_index;
   assign {
     loops, lane_loop, summed_loops, tail,
     result_base, result_to, result_is_vector, accumulates,
     b_base, b_shift, b_from, b_is_vector,
     a_base, a_shift, a_from, a_is_vector,
     nonlinear_field, test_field, adds, subtracts, gates, reduces, maximum, gathers, scatters,
-    delay, last
+    which_index, delay, last
   } = current;
 
   // Fetching. The next instruction is always ready, so one can follow another with no gap.
   reg [BITS-1:0] incoming;
-  reg [PC_BITS-1:0] pc;
-  reg starting, running;
+  reg [PC_BITS-1:0] pc;  // Of the instruction after that one.
+  reg starting;
   wire finishing;
   wire advance = starting || (finishing && !last);
-  wire [PC_BITS-1:0] next_pc = start ? entry : advance ? pc + 1'b1 : pc;
+  // `advance` settles late in the cycle, so it enables the read and has no part in the address.
+  wire fetch = start || advance;
+  wire [PC_BITS-1:0] fetch_address = start ? entry : pc;
   wire [BITS-1:0] fetched;
 
   switchsum_ram #(BITS, INSTRUCTIONS, PC_BITS, PROGRAM_STYLE) instructions (
@@ -93,14 +96,15 @@ module switchsum_sequencer #(
       .write        (program_store),
       .write_address(program_word[PC_BITS-1:0]),
       .write_word   (incoming),
-      .read_address (next_pc),
+      .read         (fetch),
+      .read_address (fetch_address),
       .read_word    (fetched)
   );
 
   always @(posedge clock) begin
     if (program_shift) incoming <= {incoming[BITS-33:0], program_word};
     if (advance) current <= fetched;
-    pc       <= next_pc;
+    if (fetch) pc <= fetch_address + 1'b1;
     starting <= !reset && start;
     running  <= !reset && (advance || (running && !finishing));
     done     <= !reset && finishing && last;
@@ -142,7 +146,8 @@ module switchsum_sequencer #(
       if (!at_end[i])
         {result_stride, b_stride, a_stride} = loops[i*LOOP_BITS+ADDRESS_BITS+:3*ADDRESS_BITS];
     index = 0;
-    for (i = 0; i < THREADS; i = i + 1) index = index | (turn[i] ? indices[32*i+:32] : 32'd0);
+    for (i = 0; i < THREADS; i = i + 1)
+      if (turn[i]) index = index | (which_index ? indices[64*i+32+:32] : indices[64*i+:32]);
   end
 
   always @(posedge clock) begin

@@ -15,6 +15,7 @@ module switchsum_thread #(
     parameter SCRATCH_STYLE = "block"
 ) (
     input wire clock,
+    input wire working,  // If low, the arithmetic holds still.
 
     input wire                  load,
     input wire [     LANES-1:0] load_lanes,
@@ -57,9 +58,9 @@ module switchsum_thread #(
     input  wire                 reduced,
     input  wire [    LANES-1:0] write_lanes,
     input  wire [LINE_BITS-1:0] write_line,
-    input  wire                 write_index,
+    input  wire [          1:0] write_index,
     output wire [ 32*LANES-1:0] results,
-    output reg  [         31:0] index
+    output reg  [         63:0] indices  // Two, so that one can be computed while the other is in use.
 );
   localparam [31:0] INVALID = 32'h8000_0000;
 
@@ -80,6 +81,7 @@ module switchsum_thread #(
 
       switchsum_pe #(LINE_BITS, DATA_LINES, SCRATCH_LINES, DATA_STYLE, SCRATCH_STYLE) pe (
           .clock      (clock),
+          .working    (working),
           .load       (load && load_lanes[n]),
           .load_line  (load_line),
           .load_word  (load_words[32*(n%COLUMNS)+:32]),
@@ -108,7 +110,7 @@ module switchsum_thread #(
   endgenerate
 
   wire [31:0] sum;
-  switchsum_tree #(LANES) tree (clock, totals_7, sum);
+  switchsum_tree #(LANES) tree (clock, working, totals_7, sum);
 
   reg [31:0] held;
   wire larger = held == INVALID || (sum != INVALID && $signed(held) > $signed(sum));
@@ -123,7 +125,10 @@ module switchsum_thread #(
     end
   endgenerate
 
-  always @(posedge clock) if (write_index) index <= results[31:0];
+  always @(posedge clock) begin
+    if (write_index[0]) indices[31:0] <= results[31:0];
+    if (write_index[1]) indices[63:32] <= results[31:0];
+  end
 endmodule
 
 `default_nettype wire

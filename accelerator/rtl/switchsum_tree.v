@@ -5,6 +5,7 @@ module switchsum_tree #(
     parameter COUNT = 2
 ) (
     input  wire                clock,
+    input  wire                working,
     input  wire [32*COUNT-1:0] words,
     output wire [        31:0] sum
 );
@@ -19,10 +20,11 @@ module switchsum_tree #(
           assign value = words[32*n+:32];
         end else if (((2 * n + 1) << (l - 1)) < COUNT) begin : pair
           switchsum_adder adder (
-              .clock(clock),
-              .a    (level[l-1].node[2*n].value),
-              .b    (level[l-1].node[2*n+1].value),
-              .sum  (value)
+              .clock  (clock),
+              .working(working),
+              .a      (level[l-1].node[2*n].value),
+              .b      (level[l-1].node[2*n+1].value),
+              .sum    (value)
           );
         end else begin : single
           switchsum_delay #(32, 1) delay (clock, level[l-1].node[2*n].value, value);
@@ -33,7 +35,7 @@ module switchsum_tree #(
 
   assign sum = level[LEVELS].node[0].value;
 
-  wire unused_with_one_word = clock;
+  wire unused_with_one_word = clock & working;
 endmodule
 
 `default_nettype wire

@@ -4,7 +4,9 @@
 // only when the queue has room for it, so the bus can stall at any time.
 module switchsum_writer #(
     parameter COLUMNS      = 2,
-    parameter ADDRESS_BITS = 2
+    parameter ADDRESS_BITS = 2,
+    // The cycles from an address to its words. The queue keeps the bus full for 2 to 6.
+    parameter LATENCY      = 2
 ) (
     input wire clock,
     input wire reset,
@@ -49,7 +51,7 @@ module switchsum_writer #(
   // Places in the queue count to twice its length, which tells a full queue from an empty one.
   reg [32*COLUMNS-1:0] queue[0:7];
   reg [3:0] reserved, filled, sent;
-  reg [1:0] arriving;
+  reg [LATENCY-1:0] arriving;
   reg [3:0] place_in_burst;
   reg [31:0] to_read, to_send, unanswered;
 
@@ -68,9 +70,9 @@ module switchsum_writer #(
       assign invalid[n] = unload_words[32*n+:32] == INVALID;
     end
   endgenerate
-  assign overflow = arriving[1] && |invalid;
+  assign overflow = arriving[LATENCY-1] && |invalid;
 
-  always @(posedge clock) if (arriving[1]) queue[filled[2:0]] <= unload_words;
+  always @(posedge clock) if (arriving[LATENCY-1]) queue[filled[2:0]] <= unload_words;
 
   always @(posedge clock)
     if (reset || start) begin
@@ -79,14 +81,14 @@ module switchsum_writer #(
       place_in_burst <= address[$clog2(4*COLUMNS)+:4];
       {reserved, filled, sent, arriving, unanswered, unload_address} <= 0;
     end else begin
-      arriving   <= {arriving[0], unload};
+      arriving   <= {arriving[LATENCY-2:0], unload};
       unanswered <= unanswered + {31'd0, awvalid && awready} - {31'd0, bvalid};
       if (unload) begin
         to_read        <= to_read - 1;
         reserved       <= reserved + 1'b1;
         unload_address <= unload_address + COLUMNS[ADDRESS_BITS-1:0];
       end
-      if (arriving[1]) filled <= filled + 1'b1;
+      if (arriving[LATENCY-1]) filled <= filled + 1'b1;
       if (wvalid && wready) begin
         to_send        <= to_send - 1;
         sent           <= sent + 1'b1;

@@ -6,6 +6,8 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Geometry {
     pub threads: usize,
+    /// The threads are shared out evenly among arrays, each with its own model and sums.
+    pub arrays: usize,
     /// Rows of processing elements in a thread. A power of two.
     #[serde(rename = "rows_a_thread")]
     pub rows: usize,
@@ -26,6 +28,10 @@ impl Geometry {
         self.rows * self.columns
     }
 
+    pub fn threads_an_array(self) -> usize {
+        self.threads / self.arrays
+    }
+
     pub fn elements(self) -> usize {
         self.threads * self.lanes()
     }
@@ -37,7 +43,7 @@ impl Geometry {
 
     /// The further stages that take a result through the threads' tree into a shared memory.
     pub fn sharing_stages(self) -> usize {
-        bits(self.threads) + 2
+        bits(self.threads_an_array()) + 2
     }
 }
 
@@ -87,6 +93,6 @@ impl Design {
 
     pub fn instruction_bits(&self) -> usize {
         let address = self.address_bits();
-        129 + bits(self.geometry.lanes()) + address + self.capacity.loops * (2 + 4 * address)
+        130 + bits(self.geometry.lanes()) + address + self.capacity.loops * (2 + 4 * address)
     }
 }

@@ -31,6 +31,7 @@ pub struct Instruction<'a> {
     pub ports: [Port; 3],
     /// The nonlinear unit's alignment and exponent.
     pub scaling: [i32; 2],
+    pub index_register: Option<usize>,
 }
 
 /// What the instructions of one program have in common.
@@ -50,6 +51,7 @@ impl<'a> Assembler<'a> {
                 delay: slot.delay,
                 ports: task.map_or([0; 3].map(immediate), |task| self.ports(task)),
                 scaling: task.map_or([0; 2], |task| self.scaling(task)),
+                index_register: task.and_then(|task| self.mapping.placement.index_register(task)),
             }
         })
     }
@@ -67,8 +69,9 @@ impl<'a> Assembler<'a> {
         Port {
             memory: tensor.memory,
             vector: task.lane_loop.is_some_and(|at| axes.contains(&at)),
-            base: match self.dataflow.nodes[tensor.node].op {
-                Op::Const(bits) => self.formats.quantise(tensor.node, f64::from_bits(bits)),
+            base: match (self.dataflow.nodes[tensor.node].op, tensor.memory) {
+                (Op::Const(bits), _) => self.formats.quantise(tensor.node, f64::from_bits(bits)),
+                (_, Memory::Index(register)) => register as i32,
                 _ => self.mapping.addresses.bases[id] as i32,
             },
             shift: shift.min(MAX_SHIFT),
@@ -161,6 +164,7 @@ impl Instruction<'_> {
     fn encode_operation(&self, task: &Task, out: &mut Bits) {
         let op = if let Action::Compute(op) = task.action { op } else { Op::Product };
         out.flags([
+            self.index_register == Some(1),
             matches!(op, Op::Scatter { .. }),
             matches!(op, Op::Gather { .. }),
             op == Op::Max,
@@ -182,8 +186,9 @@ impl Instruction<'_> {
             out.push(operand.shift.into(), 6);
             out.push(operand.base.into(), 32);
         }
+        let index = Index(self.index_register.unwrap_or(0));
         out.flags([task.phase == Phase::Summed, result.vector]);
-        out.flags([Scratch, Index, Model, Sums].map(|memory| result.memory == memory));
+        out.flags([Scratch, index, Model, Sums].map(|memory| result.memory == memory));
         out.push(result.base.into(), design.address_bits());
     }
 

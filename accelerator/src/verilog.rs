@@ -40,6 +40,7 @@ pub fn sources(design: &Design) -> Vec<(String, String)> {
     let Design { geometry, capacity, styles } = design;
     let numbers = [
         ("THREADS", geometry.threads),
+        ("ARRAYS", geometry.arrays),
         ("ROWS", geometry.rows),
         ("COLUMNS", geometry.columns),
         ("NONLINEAR", geometry.nonlinear.into()),

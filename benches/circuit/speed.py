@@ -29,7 +29,7 @@ def plans(switchsum: Path, scratch: Path, shapes: list[Shape]) -> bool:
     for shape in shapes:
         planned, long = (plan(switchsum, scratch, shape, "vu9p", n) for n in (BATCH, LONG_BATCH))
         report = planned.report
-        met = report["share_of_bound"] >= 0.7 and planned.seconds < 30
+        met = all(it.report["share_of_bound"] >= 0.7 and it.seconds < 30 for it in (planned, long))
         all_met &= met
         row(
             *(shape.name, planned.matrix(), f"{report['cycles_a_row']:.1f}"),

@@ -85,7 +85,8 @@ class Planned:
 
     def matrix(self) -> str:
         plan = self.report["plan"]
-        return f"{plan['threads']} x {plan['rows_a_thread']} x {plan['columns']}"
+        arrays = f", in {plan['arrays']} arrays" if plan["arrays"] > 1 else ""
+        return f"{plan['threads']} x {plan['rows_a_thread']} x {plan['columns']}{arrays}"
 
 
 def plan(switchsum: Path, scratch: Path, shape: Shape, chip: str, batch: int) -> Planned:

@@ -8,7 +8,7 @@ use super::{Dataflow, Node, NodeId, Op, Operand, Phase, Signs};
 use crate::error::{Error, Result};
 
 /// A node, and for each of its axes the loop that it follows in the graph's node being lowered.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Value {
     node: NodeId,
     labels: Vec<usize>,

@@ -134,6 +134,12 @@ impl Dataflow {
     pub fn is_nonlinear(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, Op::Function(_)))
     }
+
+    /// Whether several arrays can share its rows. Only their results are added, so no array has the
+    /// whole sums that an epilogue reads.
+    pub fn is_divisible(&self) -> bool {
+        self.nodes.iter().all(|node| node.phase != Phase::Epilogue)
+    }
 }
 
 /// Rows of data, and the weights at which their gradients are wanted. Tensors are in C order.

@@ -44,6 +44,8 @@ impl Lowering {
 
     pub fn binary(&mut self, function: Binary, a: &Value, b: &Value) -> Option<Value> {
         Some(match function {
+            // As in the derivative of a square. An addition takes two steps, and a product one.
+            Binary::Add if a == b => self.times(a, 2.0),
             Binary::Add => self.map(Op::Add, &[a, b]),
             Binary::Sub => self.map(Op::Subtract, &[a, b]),
             Binary::Mul => self.map(Op::Product, &[a, b]),

@@ -26,8 +26,8 @@ pub enum Memory {
     Data,
     /// In each thread: intermediate values.
     Scratch,
-    /// In each thread: one register, which offsets a gather or a scatter.
-    Index,
+    /// In each thread: register 0 or 1, which offsets a gather or a scatter.
+    Index(usize),
     /// Shared: the parameters, and what is computed once for a batch.
     Model,
     /// Shared: the sums over rows, and the results.
@@ -102,7 +102,7 @@ impl Task {
         self.loops.iter().enumerate().map(move |(at, length)| length.div_ceil(share(at)))
     }
 
-    /// Whether threads take turns, each with its own index.
+    /// Whether an array's threads take turns, each with its own index.
     pub fn is_indexed(&self) -> bool {
         matches!(self.action, Action::Compute(op) if op.picked().is_some())
     }
@@ -124,7 +124,7 @@ impl Task {
 
     /// The cycles for which it issues steps.
     pub fn steps(&self, geometry: Geometry) -> usize {
-        let turns = if self.is_indexed() { geometry.threads } else { 1 };
+        let turns = if self.is_indexed() { geometry.threads_an_array() } else { 1 };
         self.counts(geometry.lanes()).product::<usize>() * turns * (1 + usize::from(self.adds()))
     }
 }
@@ -142,6 +142,15 @@ impl Placement {
     /// placement is right for any.
     pub fn new(dataflow: &Dataflow, geometry: Geometry, batch: usize) -> Self {
         route::route(dataflow, place::place(dataflow, geometry, batch))
+    }
+
+    /// The index register that a task writes or reads.
+    pub fn index_register(&self, task: &Task) -> Option<usize> {
+        let mut used = task.operands.iter().map(|it| it.node).chain([task.result]);
+        used.find_map(|id| match self.tensors[id].memory {
+            Memory::Index(register) => Some(register),
+            _ => None,
+        })
     }
 }
 

@@ -70,7 +70,7 @@ impl Router<'_> {
         smaller.node = self.copy(smaller.node, phase, memory, self.tensors[smaller.node].lane_axis);
     }
 
-    /// Turns the id of a gather or a scatter into an offset in each thread's index register.
+    /// Turns the id of a gather or a scatter into an offset in one of each thread's index registers.
     fn index(&mut self, task: &mut Task) {
         let (table, axis) = match task.action {
             Action::Compute(Op::Scatter { picked }) => (task.result, picked),
@@ -83,8 +83,10 @@ impl Router<'_> {
             }
             _ => return,
         };
+        // The two registers alternate, so that the next offset is computed during this task's turns.
+        let register = self.tasks.iter().filter(|it| it.is_indexed()).count() % 2;
         let id = &mut task.operands[1].node;
-        *id = self.copy(*id, Phase::Row, Memory::Index, None);
+        *id = self.copy(*id, Phase::Row, Memory::Index(register), None);
         self.tasks.last_mut().expect("the copy is a task").action = Action::Index { table, axis };
     }
 

@@ -1,5 +1,7 @@
 //! Orders the tasks, and gives each the delay that keeps it clear of those before it.
 
+use std::cmp::Reverse;
+
 use super::{Memory, Placement, Task};
 use crate::dataflow::Phase;
 use crate::design::Geometry;
@@ -36,22 +38,38 @@ impl Schedule {
     }
 }
 
-/// List scheduling: of the next few tasks, the one that can start first goes next.
+/// List scheduling: of the next few tasks, the one that can start first goes next. Of those that
+/// can start together, it is the one with the longest chain of work after it.
 fn schedule(placement: &Placement, geometry: Geometry, phases: &[Phase]) -> Vec<Slot> {
     let tasks =
         || placement.tasks.iter().enumerate().filter(|(_, task)| phases.contains(&task.phase));
     let mut pipeline = Pipeline::new(placement, geometry);
     tasks().for_each(|(_, task)| pipeline.readable[task.result] = None);
+    // For each tensor, the cycles from its task's start to the end of all that needs it.
+    let mut chains = vec![0; placement.tensors.len()];
+    for (_, task) in tasks().rev() {
+        chains[task.result] += task.steps(geometry) + geometry.result_stage(task.is_reduced());
+        for operand in &task.operands {
+            chains[operand.node] = chains[operand.node].max(chains[task.result]);
+        }
+    }
     let (mut waiting, mut window, mut slots) = (tasks(), Vec::new(), Vec::new());
     loop {
         window.extend(waiting.by_ref().take(LOOKAHEAD - window.len()));
-        // There is one index register, so the tasks that write and read it keep their order.
-        let first_indexer = window.iter().position(|(_, task)| pipeline.uses_index(task));
-        let starts = window.iter().enumerate().filter_map(|(place, (_, task))| {
-            let in_order = !pipeline.uses_index(task) || first_indexer == Some(place);
-            Some((pipeline.earliest(task).filter(|_| in_order)?, place))
+        // The tasks that write and read an index register keep their order.
+        let first_users = [0, 1].map(|register| {
+            window.iter().position(|(_, task)| placement.index_register(task) == Some(register))
         });
-        let Some((start, place)) = starts.min() else { break };
+        let starts = window.iter().enumerate().filter_map(|(place, (_, task))| {
+            let in_order =
+                placement.index_register(task).is_none_or(|it| first_users[it] == Some(place));
+            Some((
+                pipeline.earliest(task).filter(|_| in_order)?,
+                Reverse(chains[task.result]),
+                place,
+            ))
+        });
+        let Some((start, _, place)) = starts.min() else { break };
         let (at, task) = window.remove(place);
         slots.push(Slot {
             task: Some(at),
@@ -84,10 +102,6 @@ impl<'a> Pipeline<'a> {
         Self { placement, geometry, now: 0, results_free: 0, empty: 0, readable }
     }
 
-    fn uses_index(&self, task: &Task) -> bool {
-        task.is_indexed() || self.placement.tensors[task.result].memory == Memory::Index
-    }
-
     /// Results stay in order, so no two meet at a write port, and no write overtakes another.
     fn earliest(&self, task: &Task) -> Option<usize> {
         let stage = self.geometry.result_stage(task.is_reduced());
@@ -101,7 +115,7 @@ impl<'a> Pipeline<'a> {
         let result = self.now - 1 + self.geometry.result_stage(task.is_reduced());
         let (written, read_stage) = match self.placement.tensors[task.result].memory {
             Memory::Model | Memory::Sums => (result + self.geometry.sharing_stages(), 1),
-            Memory::Index => (result, 0),
+            Memory::Index(_) => (result, 0),
             _ => (result, 2),
         };
         self.results_free = result + 1;

@@ -48,13 +48,15 @@ pub fn loops(task: &Task) -> String {
 fn line(instruction: &Instruction) -> String {
     let Some(task) = instruction.task else { return "end".into() };
     let [a, b, result] = instruction.ports.each_ref().map(port);
-    format!("{:<10} {result} <- {a}, {b}  {}", mnemonic(task), loops(task))
+    let offset = instruction.index_register.filter(|_| task.is_indexed());
+    let offset = offset.map_or(String::new(), |register| format!(" at index[{register}]"));
+    format!("{:<10} {result} <- {a}, {b}{offset}  {}", mnemonic(task), loops(task))
 }
 
 fn port(&Port { memory, vector, base, shift, .. }: &Port) -> String {
     let place = match memory {
         Memory::Immediate => base.to_string(),
-        Memory::Index => "index".into(),
+        Memory::Index(register) => format!("index[{register}]"),
         _ => format!("{memory:?}[{base}{}]", if vector { ":" } else { "" }).to_lowercase(),
     };
     if shift == 0 { place } else { format!("{place} >> {shift}") }

@@ -71,10 +71,19 @@ impl Canvas {
         );
     }
 
-    fn matrix(&mut self, Geometry { threads, rows, columns, .. }: Geometry) {
+    fn matrix(&mut self, geometry: Geometry) {
+        let Geometry { threads, arrays, rows, columns, .. } = geometry;
         self.heading(format!(
             "Threads: {threads}, each of {rows} × {columns} processing elements. Each takes its own row of data."
         ));
+        let shaded_together = if arrays > 1 {
+            self.heading(format!(
+                "Arrays: {arrays}, in alternate shades. Each has its own copy of the model."
+            ));
+            geometry.threads_an_array()
+        } else {
+            1
+        };
         let cell = if threads * rows * columns > 256 { 6.0 } else { 14.0 };
         let (width, height) = ((columns + 1) as f64 * cell, (rows + 1) as f64 * cell);
         let across = ((WIDTH - 2.0 * MARGIN) / width) as usize;
@@ -84,7 +93,10 @@ impl Canvas {
             for lane in 0..rows * columns {
                 let (x, y) =
                     (left + (lane % columns) as f64 * cell, top + (lane / columns) as f64 * cell);
-                self.rectangle([x, y, cell - 1.0, cell - 1.0], THREAD_COLOURS[thread % 2]);
+                self.rectangle(
+                    [x, y, cell - 1.0, cell - 1.0],
+                    THREAD_COLOURS[thread / shaded_together % 2],
+                );
             }
         }
         self.y += threads.div_ceil(across) as f64 * height;

@@ -59,26 +59,26 @@ impl Report {
         text += &format!(
             "## Plans\n\nOf the {} plans in `report.json`, these are, for each size of thread: one thread, \
              the best number, and the first that does not fit.\n\n\
-             | Threads | Rows × columns | Cycles a row | {} | |\n|{}\n",
+             | Threads | Arrays | Rows × columns | Cycles a row | {} | |\n|{}\n",
             self.plans.len(),
             Resources::NAMES.join(" | "),
-            "---|".repeat(9)
+            "---|".repeat(10)
         );
         let lanes = |plan: &Plan| plan.design.geometry.lanes();
         for plans in self.plans.chunk_by(|a, b| lanes(a) == lanes(b)) {
             let best = best(plans).map(|plan| plan.design);
             for plan in plans {
-                let Geometry { threads, rows, columns, .. } = plan.design.geometry;
+                let Geometry { threads, arrays, rows, columns, .. } = plan.design.geometry;
                 let note = match plan.fits {
                     true if plan.design == self.plan.design => "**chosen**",
                     true if threads == 1 || best == Some(plan.design) => "",
-                    true => continue,
-                    false => "does not fit",
+                    false if arrays == best.map_or(1, |it| it.geometry.arrays) => "does not fit",
+                    _ => continue,
                 };
                 let amounts = plan.resources.amounts().map(|it| it.to_string()).join(" | ");
                 let cycles = plan.cycles as f64 / self.batch as f64;
                 text += &format!(
-                    "| {threads} | {rows} × {columns} | {cycles:.1} | {amounts} | {note} |\n"
+                    "| {threads} | {arrays} | {rows} × {columns} | {cycles:.1} | {amounts} | {note} |\n"
                 );
             }
         }
@@ -89,11 +89,14 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { chip, batch, cycles_a_row, cycles_a_further_row, bound, plan, .. } = self;
-        let Geometry { threads, rows, columns, .. } = plan.design.geometry;
+        let Geometry { threads, arrays, rows, columns, .. } = plan.design.geometry;
         let limit =
             if bound.multipliers > bound.bandwidth { "multipliers" } else { "memory bandwidth" };
         writeln!(f, "chip            {}", chip.name.escape_debug())?;
         writeln!(f, "threads         {threads}, each of {rows} × {columns} processing elements")?;
+        if arrays > 1 {
+            writeln!(f, "arrays          {arrays}, each with its own copy of the model")?;
+        }
         writeln!(f, "program         {} instructions", plan.design.capacity.instructions)?;
         writeln!(
             f,

@@ -20,6 +20,8 @@ pub use timing::{Bound, MEMORY_LATENCY};
 const TOLERANCE: f64 = 1.01;
 /// A sum over more rows would leave each row's term too few bits.
 const MAX_BATCH: usize = 1 << 16;
+/// The writer's queue hides the latency of a tree over this many.
+const MAX_ARRAYS: usize = 16;
 /// An address is the low bits of an operand's word.
 const MAX_ADDRESS_BITS: usize = 30;
 
@@ -84,22 +86,28 @@ impl Planning {
         let longest = dataflow.nodes.iter().flat_map(|node| &node.loops).fold(1, |a, &b| a.max(b));
         // Lanes beyond the longest loop would be idle, but they can still widen the bus.
         let most_lanes = multipliers.min(longest.next_power_of_two().max(chip.bus_words()));
+        // All that more arrays gain is that fewer threads take turns at each copy of a table.
+        let has_tables = dataflow.nodes.iter().any(|node| node.op.picked().is_some());
+        let most_arrays = if has_tables && dataflow.is_divisible() { MAX_ARRAYS } else { 1 };
         let (mut considered, mut placements) = (Vec::new(), Vec::new());
         for lanes in (1..=most_lanes.ilog2()).map(|bits| 1 << bits) {
             let (columns, threads) = (chip.bus_words().min(lanes), batch.min(multipliers / lanes));
             let widest = Geometry {
                 threads,
+                arrays: 1,
                 rows: lanes / columns,
                 columns,
                 nonlinear: dataflow.is_nonlinear(),
             };
             let placement = Rc::new(Placement::new(dataflow, widest, batch));
-            for threads in thread_counts(batch, threads) {
-                let mapping =
-                    Mapping::new(dataflow, placement.clone(), Geometry { threads, ..widest });
-                considered.push(Plan::new(&mapping, chip, batch));
-                if considered.last().is_some_and(|plan| !plan.fits) {
-                    break;
+            for arrays in 1..=most_arrays.min(threads) {
+                for each in thread_counts(batch.div_ceil(arrays), threads / arrays) {
+                    let geometry = Geometry { threads: arrays * each, arrays, ..widest };
+                    let mapping = Mapping::new(dataflow, placement.clone(), geometry);
+                    considered.push(Plan::new(&mapping, chip, batch));
+                    if considered.last().is_some_and(|plan| !plan.fits) {
+                        break;
+                    }
                 }
             }
             placements.push(placement);
@@ -116,7 +124,9 @@ pub fn best<'a>(plans: impl IntoIterator<Item = &'a Plan, IntoIter: Clone>) -> O
     let fitting = plans.into_iter().filter(|plan| plan.fits);
     let fastest = fitting.clone().map(|plan| plan.cycles).min()?;
     let good = fitting.filter(|plan| plan.cycles as f64 <= fastest as f64 * TOLERANCE);
-    good.min_by_key(|plan| (plan.design.geometry.elements(), plan.cycles))
+    good.min_by_key(|plan| {
+        (plan.design.geometry.elements(), plan.design.geometry.arrays, plan.cycles)
+    })
 }
 
 /// The numbers of threads, up to `most`, that take fewer passes over a batch than one thread less.

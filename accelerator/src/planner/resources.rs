@@ -14,7 +14,8 @@ const ROUTABLE_PERCENT: usize = 90;
 /// The widths that an 18-kilobit block can have, and its depth at each.
 const BLOCK_SHAPES: [(usize, usize); 6] =
     [(36, 512), (18, 1024), (9, 2048), (4, 4096), (2, 8192), (1, 16384)];
-const ULTRA_SHAPE: (usize, usize) = (72, 4096);
+/// An UltraRAM has 4,096 lines of 72 bits, and Yosys packs two words into each.
+const ULTRA_SHAPE: (usize, usize) = (36, 8192);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Resources {
@@ -78,6 +79,8 @@ struct Costs {
     nonlinear: (usize, usize),
     /// A lane of the shared memories, without its rotators.
     shared_lane: (usize, usize),
+    /// An adder of the tree over the arrays.
+    adder: (usize, usize),
     /// A lane of one stage of the three rotators.
     rotator_stage: usize,
     /// The sequencer, for each bit of an instruction.
@@ -96,6 +99,7 @@ impl Family {
             element: (680, 265),
             nonlinear: (560, 280),
             shared_lane: (330, 200),
+            adder: (80, 32),
             rotator_stage: 56,
             instruction_bit: (2, 2),
             fixed: (900, 1100),
@@ -109,6 +113,7 @@ impl Family {
                 element: (930, 290),
                 nonlinear: (750, 400),
                 shared_lane: (350, 200),
+                adder: (90, 32),
                 rotator_stage: 96,
                 instruction_bit: (2, 2),
                 fixed: (1200, 1100),
@@ -168,8 +173,8 @@ impl Design {
             + costs.memory(styles.program, self.instruction_bits(), capacity.instructions);
         element * geometry.elements()
             + nonlinear * (geometry.threads * usize::from(geometry.nonlinear))
-            + shared_lane * geometry.lanes()
-            + sequencer
+            + (shared_lane * geometry.lanes() + sequencer) * geometry.arrays
+            + logic(costs.adder) * (geometry.columns * (geometry.arrays - 1))
             + logic(costs.fixed)
     }
 }

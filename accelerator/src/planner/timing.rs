@@ -5,6 +5,7 @@ use switchsum_trainer::graph::{Binary, Graph, Op, volume};
 
 use super::resources::DSPS_A_MULTIPLIER;
 use crate::chip::Chip;
+use crate::design::bits;
 use crate::mapper::Mapping;
 
 /// The memory that is planned for and simulated answers after this many cycles, and then moves a beat
@@ -32,7 +33,8 @@ impl Mapping {
             computed = computed.max(loaded).saturating_add(pass);
             released[turn % 2] = computed;
         }
-        computed + epilogue + addresses.result_beats + MEMORY_LATENCY + STORE_OVERHEAD
+        let stored = bits(self.geometry.arrays) + addresses.result_beats + MEMORY_LATENCY;
+        computed + epilogue + stored + STORE_OVERHEAD
     }
 }
 

@@ -1,6 +1,6 @@
 //! The Verilog under Verilator, against the fixed-point reference and the CPU.
 //!
-//! A program is data, so two compiled designs serve every model here.
+//! A program is data, so three compiled designs serve every model here.
 
 mod models;
 mod planning;
@@ -29,10 +29,10 @@ use crate::{accuracy, reference};
 /// The error that the docs state: of a gradient's element, as a share of the largest.
 const STATED_ERROR: f64 = 5e-3;
 
-const fn design(threads: usize, rows: usize, columns: usize) -> Design {
+const fn design(threads: usize, arrays: usize, rows: usize, columns: usize) -> Design {
     use Style::Block;
     Design {
-        geometry: Geometry { threads, rows, columns, nonlinear: true },
+        geometry: Geometry { threads, arrays, rows, columns, nonlinear: true },
         capacity: Capacity {
             loops: 8,
             instructions: 2048,
@@ -46,7 +46,9 @@ const fn design(threads: usize, rows: usize, columns: usize) -> Design {
 }
 
 /// Several threads, not a power of two, of several rows; and the least of each, on a wider bus.
-const DESIGNS: [Design; 2] = [design(3, 2, 2), design(1, 1, 8)];
+const DESIGNS: [Design; 2] = [design(3, 1, 2, 2), design(1, 1, 1, 8)];
+/// Several arrays, not a power of two, of several threads. It runs only models with no epilogue.
+const DIVIDED: Design = design(6, 3, 1, 2);
 
 fn has_verilator() -> bool {
     let found = Command::new("verilator").arg("--version").output().is_ok();
@@ -64,12 +66,16 @@ struct Board {
 impl Board {
     /// One for each design, or none without Verilator.
     fn all() -> Vec<Self> {
+        Self::start(&DESIGNS)
+    }
+
+    fn start(designs: &[Design]) -> Vec<Self> {
         let cache = std::env::current_exe().unwrap().with_file_name("circuits");
         let start = |&design: &Design| {
             let executable = simulator::executable(&design, &cache, || ()).unwrap();
             Self { design, simulator: Simulator::start(&executable).unwrap() }
         };
-        if has_verilator() { DESIGNS.iter().map(start).collect() } else { Vec::new() }
+        if has_verilator() { designs.iter().map(start).collect() } else { Vec::new() }
     }
 
     fn map(&self, case: &Case) -> Mapping {

@@ -1,4 +1,4 @@
-use super::{Board, Case, bundled, compile};
+use super::{Board, Case, DIVIDED, bundled, compile};
 use crate::formats::INVALID;
 use crate::reference;
 
@@ -15,6 +15,29 @@ fn the_bundled_models_match_the_reference_and_the_cpu_for_any_number_of_rows() {
             let errors = [0, 1, 3, 7, 64].map(|rows| board.check(&bundled_case(name, rows)));
             println!("{name}: largest error {:.1e}", errors.into_iter().fold(0.0, f64::max));
         }
+    }
+}
+
+#[test]
+fn arrays_that_share_the_rows_give_the_bits_of_one() {
+    for mut board in Board::start(&[DIVIDED]) {
+        for name in ["network", "collaborative"] {
+            // With these, an array has no row, a part of its share, or all of it.
+            for rows in [0, 1, 3, 6, 64] {
+                board.check(&bundled_case(name, rows));
+            }
+        }
+        // Each array needs its own result of the prologue.
+        let case = Case::of("input x\noutput y\nparam w\ngradient w = sin(x * exp(w))", 6);
+        assert!(board.map(&case).schedule.phases[0].len() > 1);
+        board.check(&case);
+        // Each of the three arrays has two rows, whose sum fits.
+        let mut case = Case::of("input x\noutput y\nparam w\nloss = w * x", 6);
+        case.fields[0].fill(1.0);
+        let (mapping, formats) = (board.map(&case), case.formats());
+        case.fields[0].fill(30.0);
+        let (results, outcome) = board.run(&case, &mapping, &formats);
+        assert!(outcome.overflow && results[0] == [INVALID], "{results:?}");
     }
 }
 

@@ -44,14 +44,30 @@ fn cosmics_shapes_reach_70_percent_of_the_bound_on_the_vu9p() {
         compile(&recommender, &[("users", 20_000), ("items", 10_000)]).unwrap(),
     ];
     for (at, graph) in graphs.iter().enumerate() {
-        let plan =
-            Planning::new(&Dataflow::new(graph).unwrap(), &chip("vu9p"), BATCH).unwrap().chosen;
-        let share =
-            Bound::new(graph, &chip("vu9p"), BATCH).cycles() * BATCH as f64 / plan.cycles as f64;
-        println!("{share:.3} {plan:?}");
-        assert!((0.7..=1.0).contains(&share), "shape {at}: {share}");
-        assert!(plan.design.capacity.instructions < 100, "loops keep a program short");
+        // In a long batch, the traffic of the weights hides less of the work on rows.
+        for batch in [BATCH, 10_000] {
+            let plan =
+                Planning::new(&Dataflow::new(graph).unwrap(), &chip("vu9p"), batch).unwrap().chosen;
+            let share = Bound::new(graph, &chip("vu9p"), batch).cycles() * batch as f64
+                / plan.cycles as f64;
+            println!("{share:.3} {plan:?}");
+            assert!((0.7..=1.0).contains(&share), "shape {at}, batch {batch}: {share}");
+            assert!(plan.design.capacity.instructions < 100, "loops keep a program short");
+        }
     }
+}
+
+#[test]
+fn only_a_model_with_tables_and_no_epilogue_gets_several_arrays() {
+    let arrays = |source: &str| {
+        let graph = compile(source, &[("users", 50), ("items", 30), ("features", 9)]).unwrap();
+        let planning = Planning::new(&Dataflow::new(&graph).unwrap(), &chip("ecp5-85"), BATCH);
+        planning.unwrap().chosen.design.geometry.arrays
+    };
+    let recommender = bundled("collaborative").replace("factors = 16", "factors = 2");
+    let decayed = recommender.replace("l2 / 2 * size", "l2 * sum[u](user_bias[u]^2)");
+    assert!(arrays(&recommender) > 1);
+    assert_eq!([arrays(&decayed), arrays(&bundled("linear"))], [1, 1]);
 }
 
 #[test]
@@ -69,7 +85,7 @@ fn the_template_passes_lint_at_its_smallest_and_at_odd_sizes() {
         return;
     }
     let smallest = Design {
-        geometry: Geometry { threads: 1, rows: 1, columns: 2, nonlinear: false },
+        geometry: Geometry { threads: 1, arrays: 1, rows: 1, columns: 2, nonlinear: false },
         capacity: Capacity {
             loops: 1,
             instructions: 4,
@@ -81,7 +97,7 @@ fn the_template_passes_lint_at_its_smallest_and_at_odd_sizes() {
         ..DESIGNS[0]
     };
     let widest = Design {
-        geometry: Geometry { threads: 2, rows: 1, columns: 32, nonlinear: true },
+        geometry: Geometry { threads: 2, arrays: 2, rows: 1, columns: 32, nonlinear: true },
         ..smallest
     };
     for design in [smallest, widest, DESIGNS[0]] {

@@ -208,7 +208,7 @@ fn two_hundred_random_models_match_the_reference_and_the_cpu() {
         assert_eq!(operations.len(), 9);
         assert!(transposes > 0);
         assert!(
-            [Memory::Scratch, Memory::Index, Memory::Model, Memory::Sums]
+            [Memory::Scratch, Memory::Index(1), Memory::Model, Memory::Sums]
                 .iter()
                 .all(|it| copies.contains(it))
         );
