@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
-use switchsum::{Algorithm, Config, Group, Op};
+use switchsum::{Algorithm, Bits, Config, Group, Op, Reduction};
 
 use crate::Error;
 use crate::together::{gather, or_abort, scramble, totals, zeros};
@@ -13,6 +13,8 @@ use crate::together::{gather, or_abort, scramble, totals, zeros};
 const BLOCK: usize = 256;
 /// Elements in the untimed first call, which opens the ring's connections and their windows.
 const WARM_UP: usize = 1 << 18;
+/// The sums are checked against the full width's bound, whatever `SWITCHSUM_BITS` says.
+const SUM: Reduction = Op::Sum.with_bits(Bits::Full);
 
 /// How one sum went. Every rank gets the same.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,7 +114,7 @@ pub fn sum_counting(
 ) -> Result<Outcome, Error> {
     let (rank, world) = (group.rank(), group.world_size());
     let mut tensor: Vec<f32> = or_abort(group, zeros(count))?;
-    group.all_reduce(&mut tensor[..count.min(WARM_UP)], Op::Sum)?;
+    group.all_reduce(&mut tensor[..count.min(WARM_UP)], SUM)?;
     for (index, block) in tensor.chunks_mut(BLOCK).enumerate() {
         block.iter_mut().zip(gradients(rank, index)).for_each(|(element, value)| *element = value);
     }
@@ -123,7 +125,7 @@ pub fn sum_counting(
     // No rank sends until all have read their counters, which may be of other ranks' links.
     group.barrier()?;
     let start = Instant::now();
-    group.all_reduce(&mut tensor, Op::Sum)?;
+    group.all_reduce(&mut tensor, SUM)?;
     let elapsed = start.elapsed();
     group.barrier()?;
     let sent = bytes_sent(group).saturating_sub(before);

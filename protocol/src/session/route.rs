@@ -11,11 +11,12 @@ use crate::number::Codec;
 use crate::wire::{HEADER_BYTES, IP_UDP_BYTES, LANE_BYTES};
 use crate::worker::{Dialect, Payload, Shape};
 
-/// A way is left only for one that saves more than this share of its bytes and a packet besides, and
-/// never by a call of so few packets. The switch needs fewer messages than the ranks do, and raw
-/// elements less work than lanes.
+/// A way is left only for one that saves more than this share of its bytes, and never by a call of so
+/// few packets. Raw elements are less work than lanes, and a switch answers sooner than a rank.
 const SAVED_SHARE: f64 = 0.02;
-const FEW_PACKETS: f64 = 16.0;
+const FEW_PACKETS: f64 = 8.0;
+/// A call over the mesh costs a message from every rank to every other. So many are worth a packet.
+const MESSAGES_A_PACKET: f64 = 10.0;
 /// The lanes of a packet at the usual MTU.
 const PACKET_LANES: usize = 360;
 /// What a packet with no chunk takes on the wire, with Ethernet's header.
@@ -102,7 +103,7 @@ impl Topology {
         match is_spread {
             _ if !self.has_links() => self.places.is_one_host(),
             true => !saves(self.busiest(|cut| each * cut.senders as f64), load, pool),
-            false => saves(load, each * self.leaders as f64, pool),
+            false => saves(with_messages(load, pool), each * self.leaders as f64, pool),
         }
     }
 
@@ -126,13 +127,21 @@ impl Topology {
         let is_scaled = call.reduction.is_some_and(|it| Codec::is_scaled(call.data_type, it.op));
         let each = chunk * (chunks * (1.0 - spared) + f64::from(is_scaled && spared > 0.0));
         self.places.is_one_host()
-            || saves(load, self.busiest(|cut| each * cut.senders as f64), pool)
+            || saves(with_messages(load, pool), self.busiest(|cut| each * cut.senders as f64), pool)
     }
 }
 
+fn packet_bytes(shape: &Shape) -> f64 {
+    (shape.lanes.min(PACKET_LANES) * LANE_BYTES) as f64
+}
+
 fn saves(load: f64, usual: f64, shape: &Shape) -> bool {
-    let packet = (shape.lanes.min(PACKET_LANES) * LANE_BYTES) as f64;
-    usual > FEW_PACKETS * packet && load * (1.0 + SAVED_SHARE) + packet < usual
+    usual > FEW_PACKETS * packet_bytes(shape) && load * (1.0 + SAVED_SHARE) < usual
+}
+
+/// A `load` on the mesh, with the cost of its messages.
+fn with_messages(load: f64, pool: &Shape) -> f64 {
+    load + (pool.world * (pool.world - 1)) as f64 / MESSAGES_A_PACKET * packet_bytes(pool)
 }
 
 /// Bytes in the call's whole result.
