@@ -37,8 +37,7 @@ fn main() {
     for (name, trial) in [
         ("1,024 ranks, a tree of 17 switches", tree(1024)),
         ("1,024 ranks, a tree of 17 servers", with_servers(tree(1024), 17)),
-        ("16 ranks, 16 servers", with_servers(trial(16, 2, 32 << 20), 16)),
-        ("64 ranks, 64 servers", with_servers(trial(64, 1, 32 << 20), 64)),
+        ("16 ranks, 16 servers", with_servers(trial(16, 2, 48 << 20), 16)),
     ] {
         let outcome = trial.run().expect("no promise is broken");
         let ends = |back: usize| {

@@ -44,6 +44,8 @@ impl Work {
         is_short_precise: bool,
     ) -> Self {
         let oddities = pick(rng, &[0, 0, 0, 1, 1 + call.count.min(1000) / 4]);
+        // Among many ranks, those would reach most blocks of a call that is for measuring goodput.
+        let oddities = if call.count * world > 1 << 27 { 0 } else { oddities };
         let sparse = rng.random::<u64>() | rng.random::<u64>();
         let zeros = pick(rng, &[0, 0, 0, sparse, !sparse, u64::MAX]);
         // Long calls are for measuring goodput, and must send all that they have.
