@@ -89,6 +89,17 @@ pub fn conclusion(sums: &[Outcome]) -> Result<String, Error> {
 pub fn race(
     config: &Config,
     count: usize,
+    bytes_sent: impl FnMut(&Group) -> u64,
+) -> Result<Race, Error> {
+    race_with(Algorithm::Switch, config, count, bytes_sent)
+}
+
+/// [`race`], with `first` as the algorithm of the first job. Servers need [`Algorithm::Auto`], under
+/// which the ranks sum what those cannot carry.
+pub fn race_with(
+    first: Algorithm,
+    config: &Config,
+    count: usize,
     mut bytes_sent: impl FnMut(&Group) -> u64,
 ) -> Result<Race, Error> {
     let mut run = |algorithm| {
@@ -97,7 +108,7 @@ pub fn race(
         config.job = format!("{}-{algorithm}", config.job);
         sum_counting(&mut Group::join(config)?, count, &mut bytes_sent)
     };
-    Ok(Race { switch: run(Algorithm::Switch)?, ring: run(Algorithm::Ring)? })
+    Ok(Race { switch: run(first)?, ring: run(Algorithm::Ring)? })
 }
 
 /// Sums `count` `f32` gradients, with the bytes sent as the host agent counts them.

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use indicatif::{HumanBytes, ProgressBar};
-use switchsum::{Config, Group};
+use switchsum::{Algorithm, Config, Group};
 use switchsum_testbed::{
     BURST_BYTES, Error, Launch, LinkCounters, Rack, RackSpec, Rate, RunningRack, Target,
 };
@@ -81,6 +81,7 @@ impl Args {
 
         let command = [RANK_COMMAND.into(), (bytes / 4).to_string().into()];
         let mut launch = Launch::new([launcher, &command].concat());
+        launch.command.extend((spec.servers > 0).then(|| "--servers".into()));
         launch.variables = variables;
         let ending = rack.run(launch, say)?;
         rack_options::warn_of_overflow(&rack.links().unwrap_or_default());
@@ -118,6 +119,8 @@ fn tensor_bytes(ranks: usize, slowest: Option<Rate>) -> u64 {
 #[derive(clap::Args)]
 pub struct RankArgs {
     count: usize,
+    #[arg(long)]
+    servers: bool,
 }
 
 impl RankArgs {
@@ -136,7 +139,9 @@ impl RankArgs {
         };
         let summed = match config.switch {
             Some(_) => {
-                demo::race(&config, self.count, read).map(|race| vec![race.switch, race.ring])
+                let first = if self.servers { Algorithm::Auto } else { Algorithm::Switch };
+                demo::race_with(first, &config, self.count, read)
+                    .map(|race| vec![race.switch, race.ring])
             }
             None => demo::sum_counting(&mut Group::join(config)?, self.count, read)
                 .map(|ring| vec![ring]),

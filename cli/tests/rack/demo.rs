@@ -49,6 +49,17 @@ fn on_a_bridge_only_the_ring_runs() {
 }
 
 #[test]
+fn the_ranks_sum_what_one_server_cannot_carry() {
+    if lacks_namespaces() {
+        return;
+    }
+    let ran = Ran::of(&mut switchsum("demo --servers 1 --rate 50mbit"));
+    // Alone, the server would send the tensor to each of the four ranks.
+    assert!((0.1..3.0).contains(&tensors_sent(&ran, "server0")[0]), "{}", ran.stdout);
+    assert!(ran.stdout.contains("Both sums are right"), "{ran:#?}");
+}
+
+#[test]
 fn a_switch_with_no_room_fails_the_demo_and_is_not_passed_off_as_a_ring() {
     let ran = Ran::of(&mut switchsum("demo -n 2 --switch-memory 0"));
     ran.assert_failed(1, "failed first");
