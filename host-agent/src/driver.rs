@@ -24,6 +24,8 @@ use crate::task::{AllTensors, Backlog, Label, Lent, Outcome, Task};
 /// How long a rank holds back another's failure. Launchers blame the first rank to exit, and some
 /// kill the rest before they can speak.
 const HEAD_START: Duration = Duration::from_millis(200);
+/// How often a blocked thread calls [`Config::progress`].
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(1);
 pub const PANICKED: &str = "it panicked";
 
 pub fn interrupted() -> Failure {
@@ -154,10 +156,11 @@ impl Driver {
             *lock(&self.snapshot) = Snapshot::of(&agent);
         } else if !is_over && agent.warnings.is_empty() {
             let is_blocking = blocking.is_some();
+            let patience = if self.config.progress.is_some() { PROGRESS_INTERVAL } else { TICK };
             agent.wait(
                 Some(&mut tensors(backlog, &mut blocking)),
                 &self.agent.waker,
-                TICK,
+                patience,
                 is_blocking,
             );
         }
@@ -183,8 +186,15 @@ impl Driver {
         }
         drop(queue);
         let (mut backlog, mut asked) = (lock(&self.backlog), Instant::now());
+        let mut progressed = asked;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             while !step(&mut backlog) {
+                if let Some(progress) = &self.config.progress
+                    && progressed.elapsed() >= PROGRESS_INTERVAL
+                {
+                    progress();
+                    progressed = Instant::now();
+                }
                 if let Some(on_interrupt) = on_interrupt.filter(|_| asked.elapsed() >= TICK) {
                     self.config.is_interrupted().then(on_interrupt);
                     asked = Instant::now();

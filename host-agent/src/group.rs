@@ -1,6 +1,7 @@
 //! A rank's membership of a job.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use switchsum_protocol::call::{DataType, Path};
 use switchsum_protocol::failure::{ErrorKind, Failure};
@@ -158,6 +159,16 @@ impl Group {
     pub fn stats(&self) -> Stats {
         let snapshot = *lock(&self.driver.snapshot);
         Stats::of(snapshot.finished, snapshot.traffic, self.drops.read())
+    }
+
+    /// How long it waits for a rank that is alive but late.
+    pub fn timeout(&self) -> Duration {
+        self.driver.with_agent(|it| it.session.settings().timeout)
+    }
+
+    /// Changes [`Group::timeout`], for calls in the background too.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.driver.with_agent(|it| it.session.set_timeout(timeout));
     }
 
     fn task(

@@ -47,7 +47,9 @@ pub use switchsum_protocol::call::{
 pub use switchsum_protocol::failure::ErrorKind;
 pub use switchsum_protocol::worker::Tensor;
 
-pub use self::config::{Address, Config, InterruptHook, NoticeHook};
+#[doc(hidden)]
+pub use self::config::Vars;
+pub use self::config::{Address, Config, InterruptHook, NoticeHook, ProgressHook};
 pub use self::element::{Element, Float};
 pub use self::error::{Error, Result};
 pub use self::group::Group;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{SocketAddrV4, TcpListener};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::JoinHandle;
@@ -14,6 +14,7 @@ use rand::{RngCore, TryRngCore};
 use switchsum_protocol::control::{Action, Controller, Counters, Reply, encode};
 use switchsum_protocol::job::Capacity;
 
+use crate::config::Config;
 use crate::server::Server;
 
 const WAKER: Token = Token(usize::MAX);
@@ -59,6 +60,20 @@ impl Rendezvous {
         let rendezvous = Arc::new(Self { port, stopped, waker, thread: Some(thread) });
         running.insert(port, Arc::downgrade(&rendezvous));
         Ok(rendezvous)
+    }
+
+    /// Starts a controller at `ip`, on a free port within [`Config::ports`].
+    pub fn on_free_port(ip: Ipv4Addr, config: &Config) -> io::Result<Arc<Self>> {
+        let mut cause = String::new();
+        for port in config.ports.clone().unwrap_or(0..=0) {
+            match Self::at(SocketAddrV4::new(ip, port)) {
+                Ok(open) => return Ok(open),
+                Err(error) => cause = error.to_string(),
+            }
+        }
+        let advice = if config.ports.is_some() { "; widen SWITCHSUM_PORTS" } else { "" };
+        let message = format!("cannot open a port for the ranks to meet at: {cause}{advice}");
+        Err(io::Error::other(message))
     }
 
     /// The TCP port on which it listens.
@@ -110,7 +125,7 @@ fn serve(mut poll: Poll, mut server: Server, stopped: &AtomicBool) {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{Ipv4Addr, TcpStream};
+    use std::net::TcpStream;
 
     use super::*;
 

@@ -1,7 +1,6 @@
 //! The host agent's reading of a rank's settings, and a rendezvous that is opened ahead of a join.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use pyo3::prelude::*;
@@ -68,17 +67,8 @@ impl Config {
 
     /// Opens a rendezvous at `ip`, on a free port that `SWITCHSUM_PORTS` allows.
     fn open_rendezvous(&self, ip: &str) -> PyResult<Rendezvous> {
-        let ip: Ipv4Addr = ip.parse()?;
-        let mut cause = String::new();
-        for port in self.0.ports.clone().unwrap_or(0..=0) {
-            match switchsum::Rendezvous::at(SocketAddrV4::new(ip, port)) {
-                Ok(open) => return Ok(Rendezvous::new(open)),
-                Err(error) => cause = error.to_string(),
-            }
-        }
-        let advice = if self.0.ports.is_some() { "; widen SWITCHSUM_PORTS" } else { "" };
-        let message = format!("cannot open a port for the ranks to meet at: {cause}{advice}");
-        Err(hooks::error(ErrorKind::Network, message))
+        let open = switchsum::Rendezvous::on_free_port(ip.parse()?, &self.0);
+        open.map(Rendezvous::new).map_err(|error| hooks::error(ErrorKind::Network, error))
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::Duration;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use switchsum::{Aborter, Descriptors, ErrorKind};
 
@@ -40,6 +42,7 @@ pub struct Group {
     descriptors: Descriptors,
     /// For when the group is closed, or in another thread's hands.
     last_seen: Mutex<(switchsum::Info, switchsum::Stats)>,
+    timeout: Mutex<Duration>,
 }
 
 impl Group {
@@ -51,6 +54,7 @@ impl Group {
             world_size: group.world_size(),
             descriptors: group.descriptors(),
             last_seen: Mutex::new((group.info().clone(), group.stats())),
+            timeout: Mutex::new(group.timeout()),
             open: Mutex::new(Some(group)),
         }
     }
@@ -123,6 +127,21 @@ impl Group {
                 Handle::new(group.transfer_async(it, data_type, buffers), |it| it.1)
             }
         })
+    }
+
+    fn timeout(&self) -> f64 {
+        self.timeout.lock().unwrap_or_else(PoisonError::into_inner).as_secs_f64()
+    }
+
+    fn set_timeout(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
+        if seconds.is_nan() || seconds <= 0.0 {
+            let message = format!("the timeout is {seconds} s, and must be more than 0");
+            return Err(PyValueError::new_err(message));
+        }
+        let timeout = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+        py.detach(|| self.with(|group| group.set_timeout(timeout)))?;
+        *self.timeout.lock().unwrap_or_else(PoisonError::into_inner) = timeout;
+        Ok(())
     }
 
     fn shrink(&self, py: Python<'_>, is_main_thread: bool) -> PyResult<Self> {

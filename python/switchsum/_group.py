@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
@@ -156,6 +158,25 @@ class Group:
     def stats(self) -> Stats:
         """What this rank has done."""
         return Stats(*self._member.refreshed().stats())
+
+    @property
+    def timeout(self) -> float:
+        """Seconds to wait for a rank that is alive but late. Setting it affects queued calls."""
+        return self._member.native.timeout()
+
+    @timeout.setter
+    def timeout(self, timeout: float | timedelta) -> None:
+        self._member.set_timeout(
+            timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        )
+
+    @contextlib.contextmanager
+    def _with_timeout(self, seconds: float) -> Iterator[None]:
+        usual, self.timeout = self.timeout, seconds
+        try:
+            yield
+        finally:
+            self.timeout = usual
 
     def all_reduce(
         self,

@@ -113,7 +113,7 @@ class Member:
         self.check_process()
         while True:
             with self._lock:
-                earlier = self._obstacle(call) if self._unfinished or self._messages else None
+                earlier = self._obstacle(call)
                 if earlier is None:
                     if call.copy_in:
                         call.copy_in.run()
@@ -121,7 +121,10 @@ class Member:
             self.wait(earlier, math.inf)
 
     def _obstacle(self, call: Call) -> Started | None:
+        # Another thread may have taken a call off the queues, and still be copying its result.
         with self._queue_lock:
+            if not (self._unfinished or self._messages):
+                return None
             self.finish_ended()
             is_plain = not (call.copy_in or call.has_hidden_writes)
             collectives = self._hidden_writers if is_plain else self._unfinished
@@ -166,6 +169,11 @@ class Member:
             finally:
                 self._lock.release()
         return self.native
+
+    def set_timeout(self, seconds: float) -> None:
+        self.check_process()
+        with self._lock:
+            self.native.set_timeout(seconds)
 
     def shrink(self) -> Member:
         self.check_process()

@@ -1,9 +1,14 @@
 """Calls in the background on the same memory act as if run one after the other."""
 
+import threading
+import time
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from support import on_each
+from switchsum._arrays import prepare
 
 VIEWS = {
     "whole": lambda it: it,
@@ -47,3 +52,20 @@ def test_views_that_share_no_element_are_queued_without_waiting(join):
     for column in theirs.T:
         second.all_reduce(column)
     assert all((handle.wait() == 2).all() for handle in handles)
+
+
+def test_a_call_waits_for_a_result_that_another_thread_is_still_copying(join):
+    def work(group):
+        array, is_copying = np.ones((2, 2), "i4"), threading.Event()
+        call = prepare("all_reduce", view := array.T, view)
+        copy = call.copy_back.run
+        call.copy_back = replace(
+            call.copy_back, run=lambda: (is_copying.set(), time.sleep(0.1), copy())
+        )
+        first = group._start(call, None)
+        is_copying.wait()
+        group.all_reduce(array)
+        first.wait()
+        return array.tolist()
+
+    assert on_each(join(2), work) == [[[4, 4], [4, 4]]] * 2

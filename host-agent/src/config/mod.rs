@@ -22,7 +22,8 @@ use switchsum_protocol::limits::{
 
 pub use self::address::Address;
 pub(crate) use self::interface::Interface;
-use self::vars::Vars;
+#[doc(hidden)]
+pub use self::vars::Vars;
 use crate::error::{Error, Result};
 
 /// PyTorch's default `MASTER_PORT`, plus one.
@@ -39,6 +40,8 @@ const HEARTBEAT_TIMEOUTS: RangeInclusive<Duration> =
 pub type InterruptHook = Arc<dyn Fn() -> bool + Send + Sync>;
 /// Takes a warning. See [`Config::notice`].
 pub type NoticeHook = Arc<dyn Fn(&str) + Send + Sync>;
+/// Does a little of the program's own work. See [`Config::progress`].
+pub type ProgressHook = Arc<dyn Fn() + Send + Sync>;
 
 /// Who a rank is and how it reaches the others. Each field's variable is in brackets.
 #[derive(Clone)]
@@ -86,6 +89,9 @@ pub struct Config {
     pub interrupt: Option<InterruptHook>,
     /// Takes the warnings about fallbacks and late ranks, which otherwise go to stderr.
     pub notice: Option<NoticeHook>,
+    /// Called about every millisecond by a thread that is in a blocking call, for another library
+    /// that moves only while it is asked to, as MPI does.
+    pub progress: Option<ProgressHook>,
     /// The launcher says that all ranks are on this host.
     pub(crate) is_one_host: bool,
     /// The name that `job` was given for want of a better one.
@@ -114,6 +120,7 @@ impl Config {
             key: None,
             interrupt: None,
             notice: None,
+            progress: None,
             is_one_host: false,
             generic_job: Some(job_name::DEFAULT.into()),
         }

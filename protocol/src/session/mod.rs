@@ -191,6 +191,11 @@ impl Session {
         &self.settings
     }
 
+    /// Changes how long it waits for a rank that is alive but late, for unfinished calls too.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.settings.timeout = timeout;
+    }
+
     /// What the job was given.
     pub fn terms(&self) -> &Terms {
         &self.terms

@@ -101,7 +101,9 @@ pub fn timed_out(timeout: Duration, late: &[Rank], undone: &str) -> Failure {
         [rank] => format!("waiting for rank {rank}, which has not {undone}"),
         _ => format!("waiting for {}, which have not {undone}", name_ranks(late.iter().copied())),
     };
-    let message =
-        format!("timed out after {seconds} s {whom}; if that is expected, raise SWITCHSUM_TIMEOUT");
+    let message = format!(
+        "timed out after {seconds} s {whom}; if that is expected, raise SWITCHSUM_TIMEOUT, or the \
+         timeout that the program sets"
+    );
     Failure::new(ErrorKind::Timeout, message)
 }
