@@ -179,7 +179,7 @@ def uses_the_rest(rank):
         gathered = torch.zeros(2) if rank == 1 else None
         dist.gather_single(torch.tensor([rank + 1.0]), gathered, dst=1)
         assert gathered is None or gathered.tolist() == [1, 2]
-    assert dist.distributed_c10d._device_capability() == ["cpu"]
+    assert dist.distributed_c10d._device_capability()[0] == "cpu"
 
     mesh = init_device_mesh("cpu", (2,))
     assert distribute_tensor(torch.arange(6.0), mesh, [Shard(0)]).full_tensor().sum() == 15
@@ -202,20 +202,17 @@ def test_objects_futures_and_meshes_work(switch, job):
 
 def is_refused(rank):
     dist.init_process_group("switchsum")
-    one, other = torch.ones(2), 1 - rank
+    one = torch.ones(2)
     for call, words in [
-        (lambda: dist.send(one, other), "support send"),
-        (lambda: dist.recv(one), "support recv"),
-        (lambda: dist.batch_isend_irecv([dist.P2POp(dist.isend, one, other)]), "support send"),
-        (lambda: dist.all_to_all([one, one], [one, one]), "support all_to_all"),
-        (lambda: dist.all_to_all_single(one, one), "support all_to_all_single"),
-        (lambda: dist.all_reduce(one, ReduceOp.PRODUCT), "ReduceOp.PRODUCT"),
-        (lambda: dist.all_reduce(one.to("meta")), "CPU only.* meta"),
-        (lambda: dist.all_reduce(one.to_sparse()), "sparse_coo"),
-        (lambda: dist.all_reduce(one.to(torch.float8_e5m2)), "float8_e5m2"),
+        (lambda: dist.all_to_all_single(one, one, [1, 2]), "cannot cut 2 rows"),
+        (lambda: dist.all_reduce(one, ReduceOp.BAND), "BAND is not defined for torch.float32"),
+        (lambda: dist.all_reduce(one.to("meta")), "CPU and CUDA.* meta"),
+        (lambda: dist.all_reduce(one.to_sparse(), ReduceOp.MAX), "sparse all_reduce takes"),
+        (lambda: dist.broadcast(one.to_sparse(), 0), "sparse_coo"),
         (lambda: dist.all_reduce(one.expand(3, 2)), "expanded"),
         (lambda: dist.all_gather([one], one), "list of 2 tensors"),
-        (lambda: dist.all_gather([one, torch.ones(3)], one), "one size"),
+        (lambda: dist.all_gather([one, one], torch.ones(3)), "in the list has 2"),
+        (lambda: dist.reduce_scatter(torch.ones(3), [one, one[:1]]), "no share as long"),
     ]:
         with pytest.raises((NotImplementedError, TypeError, ValueError), match=words):
             call()

@@ -1,9 +1,7 @@
 """The `switchsum` backend for `torch.distributed`. Importing this module registers it.
 
-    import switchsum.torch
-    torch.distributed.init_process_group("switchsum")
-
-It takes CPU tensors only.
+import switchsum.torch
+torch.distributed.init_process_group("switchsum")
 """
 
 try:
@@ -15,7 +13,7 @@ except ModuleNotFoundError as error:
         "switchsum.torch needs PyTorch; install it, as with `pip install torch`", name="torch"
     ) from None
 
-from ._backend import ProcessGroup, create
+from ._backend import DEVICES, ProcessGroup, create
 from ._feedback import ErrorFeedback
 from ._hook import allreduce_hook
 
@@ -25,7 +23,7 @@ __all__ = ["ErrorFeedback", "ProcessGroup", "allreduce_hook"]
 def _register() -> None:
     """The `torch.distributed.backends` entry point, by which PyTorch finds the backend itself."""
     if "switchsum" not in dist.Backend.backend_list:
-        dist.Backend.register_backend("switchsum", create, extended_api=True, devices=["cpu"])
+        dist.Backend.register_backend("switchsum", create, extended_api=True, devices=DEVICES)
 
 
 _register()

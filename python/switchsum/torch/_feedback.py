@@ -31,7 +31,7 @@ class ErrorFeedback:
         layout = [id(it) for it in bucket.parameters()]
         # DDP deals the parameters anew after its first step.
         if self._buckets.get(bucket.index(), ([],))[0] != layout:
-            self._buckets[bucket.index()] = layout, torch.zeros_like(bucket.buffer())
+            self._buckets[bucket.index()] = layout, torch.zeros_like(bucket.buffer(), device="cpu")
         return self._buckets[bucket.index()][1]
 
     def _note_result(self, average: Tensor) -> None:

@@ -2,18 +2,20 @@
 
 # DDP checks a hook's annotations, so they must not be strings.
 
+from collections.abc import Sequence
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
-from .._call import ROUNDED_TYPES
+from .._call import ROUNDED_TYPES, Call
 from .._group import Group
-from .._handle import Handle
 from ._backend import ProcessGroup
 from ._feedback import ErrorFeedback
+from ._plan import Task
+from ._runner import Runner
 from ._tensors import bytes_of, prepare
-from ._work import Work
 
 State = Group | ProcessGroup | ErrorFeedback
 
@@ -43,10 +45,13 @@ def _average(state: State, bucket: dist.GradBucket) -> Future[Tensor]:
     feedback = state if isinstance(state, ErrorFeedback) else None
     group, precise = _job(feedback.group if feedback else state)
     gradients = bucket.buffer()
-    call = prepare("all_reduce", gradients, gradients, "avg", precise)
-    if feedback and call.data_type in ROUNDED_TYPES:
-        call.bits = feedback.bits
-        call.feed_back(bytes_of(feedback._error_of(bucket)))
+
+    def plan(inputs: Sequence[Tensor], _: object) -> Call:
+        call = prepare("all_reduce", inputs[0], inputs[0], "avg", precise)
+        if feedback and call.data_type in ROUNDED_TYPES:
+            call.bits = feedback.bits
+            call.feed_back(bytes_of(feedback._error_of(bucket)))
+        return call
 
     def result(done: Future[list[Tensor]]) -> Tensor:
         average = done.value()[0]
@@ -54,7 +59,8 @@ def _average(state: State, bucket: dist.GradBucket) -> Future[Tensor]:
             feedback._note_result(average)
         return average
 
-    return Work([Handle(group, group._member, call, None)], [gradients]).get_future().then(result)
+    task = Task([gradients], [gradients], plan, 0 if feedback else gradients.numel())
+    return Runner(group).run("all_reduce", [task], None).get_future().then(result)
 
 
 _average_uncompiled = torch.compiler.disable(_average)

@@ -10,8 +10,11 @@ from torch import Tensor
 from .._arrays import wire_type
 from .._call import Bytes, Call, Copy
 
-#: One tensor, or several of one size that a call treats as their concatenation.
+#: One tensor, or several that a call treats as their concatenation.
 Parts = Tensor | Sequence[Tensor]
+
+#: Unsigned sums wrap to the bits of signed ones.
+SIGNED = {"uint16": "int16", "uint32": "int32", "uint64": "int64"}
 
 
 class _Memory:
@@ -51,12 +54,7 @@ def _footprint(tensor: Tensor) -> Bytes:
 
 
 def check(name: str, tensor: Tensor) -> None:
-    """Refuses a tensor whose elements are not plainly in this process's memory."""
-    if not tensor.is_cpu:
-        raise NotImplementedError(
-            f"switchsum is CPU only, and {name} got a tensor on {tensor.device}; "
-            "move it with .cpu(), or use that device's own backend"
-        )
+    """Refuses a tensor whose elements are not plainly in memory."""
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         kind = "nested" if tensor.is_nested else tensor.layout
         kind = "quantized" if tensor.is_quantized else kind
@@ -65,8 +63,29 @@ def check(name: str, tensor: Tensor) -> None:
         raise ValueError(f"{name} got a {type(tensor).__name__} that has no memory of its own")
 
 
-def _is_flat(tensor: Tensor) -> bool:
+def check_writable(name: str, tensor: Tensor) -> None:
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    if tensor.numel() and any(size > 1 and step == 0 for size, step in steps):
+        raise ValueError(f"{name} cannot write to an expanded tensor; pass tensor.clone()")
+
+
+def check_alike(name: str, tensors: Sequence[Tensor], *, in_size: bool) -> None:
+    """Refuses tensors that differ in type, and if asked, in size."""
+    first = tensors[0]
+    for it in tensors:
+        if it.dtype != first.dtype or (in_size and it.numel() != first.numel()):
+            raise ValueError(
+                f"{name} needs tensors of one {'size and ' * in_size}type, but got "
+                f"{first.numel()} x {first.dtype} and {it.numel()} x {it.dtype}"
+            )
+
+
+def is_flat(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def listed(parts: Parts) -> list[Tensor]:
+    return [parts] if isinstance(parts, Tensor) else list(parts)
 
 
 # A tensor made in inference mode can be written only in it, and the mode belongs to a thread.
@@ -76,28 +95,35 @@ def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         target.copy_(source)
 
 
-def _flat(name: str, parts: Parts, *, is_written: bool) -> tuple[Tensor, Copy | None, Copy | None]:
-    """A tensor for the elements in C order, and any copies in and back."""
-    tensors = [parts] if isinstance(parts, Tensor) else list(parts)
+def scratch(dtype: torch.dtype, *shape: int) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu")
+
+
+def copies(name: str, parts: Parts, flat: Tensor, *, is_written: bool) -> tuple[Copy, Copy]:
+    """The copy from `parts` into the start of `flat`, in C order, and the copy back."""
+    tensors = listed(parts)
+    check_alike(name, tensors, in_size=False)
     for tensor in tensors:
         check(name, tensor)
-    first = tensors[0]
-    if len(tensors) == 1 and _is_flat(first):
-        return first, None, None
-    for it in tensors:
-        if (it.numel(), it.dtype) != (first.numel(), first.dtype):
-            raise ValueError(
-                f"{name} needs tensors of one size and type, but got "
-                f"{first.numel()} x {first.dtype} and {it.numel()} x {it.dtype}"
-            )
-        steps = zip(it.shape, it.stride(), strict=True)
-        if is_written and it.numel() and any(size > 1 and step == 0 for size, step in steps):
-            raise ValueError(f"{name} cannot write to an expanded tensor; pass tensor.clone()")
-    flat = torch.empty(len(tensors), first.numel(), dtype=first.dtype, device="cpu")
-    rows = [row.view(it.shape) for row, it in zip(flat, tensors, strict=True)]
+        if is_written:
+            check_writable(name, tensor)
+    sizes = [it.numel() for it in tensors]
+    pieces = zip(flat[: sum(sizes)].split(sizes), tensors, strict=True)
+    rows = [piece.view(it.shape) for piece, it in pieces]
     memory = [_footprint(it) for it in tensors]
-    copy_in, copy_back = partial(_copy, rows, tensors), partial(_copy, tensors, rows)
-    return flat, Copy(copy_in, memory), Copy(copy_back, memory)
+    return Copy(partial(_copy, rows, tensors), memory), Copy(partial(_copy, tensors, rows), memory)
+
+
+def _flat(name: str, parts: Parts, *, is_written: bool) -> tuple[Tensor, Copy | None, Copy | None]:
+    """A tensor for the elements in C order, and any copies in and back."""
+    tensors = listed(parts)
+    first = tensors[0]
+    check(name, first)
+    if len(tensors) == 1 and is_flat(first):
+        return first, None, None
+    flat = scratch(first.dtype, sum(it.numel() for it in tensors))
+    copy_in, copy_back = copies(name, tensors, flat, is_written=is_written)
+    return flat, copy_in, copy_back if is_written else None
 
 
 def prepare(
@@ -107,9 +133,14 @@ def prepare(
     op: str = "sum",
     precise: bool = False,
     root: int = 0,
+    *,
+    is_written: bool = True,
 ) -> Call:
-    """Checks the tensors of a call. For a call in place, `input` is `output`."""
-    target, copy_in, copy_back = _flat(collective, output, is_written=True)
+    """Checks the tensors of a call. For a call in place, `input` is `output`.
+
+    Unless it `is_written` on this rank, the output may be any view.
+    """
+    target, copy_in, copy_back = _flat(collective, output, is_written=is_written)
     read = written = bytes_of(target)
     dtype = target.dtype
     if input is not output:
@@ -122,13 +153,7 @@ def prepare(
         read = bytes_of(source)
     if dtype.is_complex and op in ("sum", "avg"):
         dtype = dtype.to_real()
-    data_type = wire_type(collective, str(dtype).removeprefix("torch."))
+    name = str(dtype).removeprefix("torch.")
+    is_sum = op == "sum" and "reduce" in collective
+    data_type = wire_type(collective, SIGNED.get(name, name) if is_sum else name)
     return Call(collective, data_type, read, written, op, precise, root, copy_in, copy_back)
-
-
-def share_of(call: Call, index: int, shares: int, target: Tensor) -> Copy:
-    """The copy of one of the equal `shares` of a call's output into `target`."""
-    if not target.numel():
-        return Copy(lambda: None, [])
-    share = torch.from_numpy(call.output).view(target.dtype).view(shares, *target.shape)[index]
-    return Copy(partial(_copy, [target], [share]), [_footprint(target)])

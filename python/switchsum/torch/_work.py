@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,12 +13,15 @@ from torch.futures import Future
 
 from .._handle import Handle
 from ._compiler import never_compiled
+from ._sequencer import Deferred
+
+Pending = Handle[Any] | Deferred
 
 #: The backward pass that `_wait_after_backward` last saw on each thread.
 _seen = threading.local()
 
 
-def _wait_after_backward(handle: Handle[None]) -> None:
+def _wait_after_backward(handle: Pending) -> None:
     """Lets Ctrl-C end a backward pass that waits for a late rank.
 
     DDP waits for its buckets in C++, where signal handlers do not run. So the pass first waits
@@ -41,10 +45,13 @@ def _wait_after_backward(handle: Handle[None]) -> None:
 class Work(dist.Work):
     """Calls that end in order. With no handles, calls that have ended already."""
 
-    def __init__(self, handles: Sequence[Handle[None]], outputs: list[Tensor]) -> None:
+    def __init__(
+        self, handles: Sequence[Pending], outputs: list[Tensor], sender: int | None = None
+    ) -> None:
         super().__init__()
         self._handles = handles
         self._outputs = outputs
+        self._sender = sender
         self._future: Future[list[Tensor]] | None = None
         self._untriggered: list[Future[None]] = []
 
@@ -74,7 +81,9 @@ class Work(dist.Work):
 
             # C++ takes what `set_exception` sets for a value. Only a callback that raises gives a
             # future an error that DDP sees.
-            trigger: Future[None] = Future()
+            trigger: Future[None] = Future(
+                devices=list({it.device for it in outputs if it.is_cuda})
+            )
             self._future = trigger.then(outcome)
             self._untriggered.append(trigger)
             if self.is_completed():
@@ -103,3 +112,12 @@ class Work(dist.Work):
     def result(self) -> list[Tensor]:
         self.wait()
         return self._outputs
+
+    def source_rank(self) -> int:
+        """Who sent the message that a `recv` got."""
+        sender: int | None = self._handles[0].wait() if self._handles else self._sender
+        if sender is None:
+            raise RuntimeError("only the work of a recv has a source rank")
+        return sender
+
+    _source_rank = source_rank
