@@ -62,7 +62,7 @@ def prepare(
     except importlib.metadata.PackageNotFoundError as error:
         raise BenchError(f"{error.name} is missing; install it into {sys.executable}") from error
     if switchsum is None:
-        build = "cargo build --release -p switchsum-cli" + " -p switchsum-python" * needs_package
+        build = "cargo build --release" + " --workspace" * needs_package
         subprocess.run(build.split(), cwd=ROOT, check=True)
         switchsum = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/switchsum"
     switchsum = switchsum.resolve()

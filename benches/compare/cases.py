@@ -11,7 +11,9 @@ MPI, GLOO = PEERS[:1], PEERS[1:]
 ALL = ("switch", "ring", *PEERS)
 DIRECT = ("direct", *PEERS)
 DEFAULT = ("auto", *PEERS)
-CONTENDERS = tuple(dict.fromkeys(DEFAULT + ALL + DIRECT))
+# The program of "mpi", with libswitchsum_mpi.so preloaded.
+PRELOAD = ("preload", *MPI)
+CONTENDERS = tuple(dict.fromkeys(DEFAULT + ALL + DIRECT + PRELOAD))
 # The names under which another build of switchsum runs beside ours.
 BASELINES = {"switch": "baseline_switch", "ring": "baseline_ring"}
 # The rack's shaper saves up this much while a link is idle.
@@ -170,6 +172,11 @@ SERIES: dict[str, list[Case]] = {
         )
         for data_type in data_types
         for size in (8, 64)
+    ],
+    "preload": [
+        Case(Links(4, 1000), size, None, PRELOAD, data_type)
+        for data_type, sizes in (("f32", (16, 16 * KIB, MIB, 64 * MIB)), ("f64", (64 * MIB,)))
+        for size in sizes
     ],
     **TABLE,
     "table": [case for cases in TABLE.values() for case in cases],

@@ -190,12 +190,16 @@ class PyTorch(Peer):
 class OpenMpi(Peer):
     """Open MPI with `switchsum exec` as its launch agent: TCP, and shared memory within a host."""
 
-    def __init__(self, programs: Programs, links: Links, stack: ExitStack) -> None:
-        super().__init__(programs, links, stack)
-        rack, hosts = self.start([*self.run, "sh", "-c", "uname -n; exec sleep infinity"])
+    def __init__(
+        self, programs: Programs, links: Links, stack: ExitStack, is_preloaded: bool = False
+    ) -> None:
+        super().__init__(programs, links, stack, "emulator" if is_preloaded else "bridge")
+        self.is_preloaded = is_preloaded
+        script = "echo $(uname -n) $SWITCHSUM_SWITCH; exec sleep infinity"
+        rack, hosts = self.start([*self.run, "sh", "-c", script])
         # A host is named once for each of its ranks, and neighbouring ranks share one.
-        names = [self.read(hosts).decode().strip() for _ in range(links.ranks)]
-        names.sort(key=lambda name: (len(name), name))
+        lines = [self.read(hosts).decode().split() for _ in range(links.ranks)]
+        names = sorted((it[0] for it in lines), key=lambda name: (len(name), name))
         enter = [str(programs.switchsum), "exec", "--rack", str(rack)]
         settings = {
             "plm_rsh_agent": " ".join([*enter, "--shell"]),
@@ -212,6 +216,11 @@ class OpenMpi(Peer):
         command = [*enter, names[0], "--", open_mpi("mpirun"), "--allow-run-as-root"]
         command += ["--bind-to", "none", "--host", ",".join(names)]
         command += [word for setting in settings.items() for word in ("--mca", *setting)]
+        if is_preloaded:
+            library = programs.switchsum.with_name("libswitchsum_mpi.so")
+            if not library.is_file():
+                raise BenchError(f"{library} is missing; build switchsum-mpi too")
+            command += ["-x", f"LD_PRELOAD={library}", "-x", f"SWITCHSUM_SWITCH={lines[0][1]}"]
         _, self.answers = self.start([*command, str(programs.mpi_rank), str(self.directory)])
         first = self.order(Case(links, MIB), 1, 0, OWN_CHOICE.words("all_reduce"))
         # The hosts are one machine, so nothing but Open MPI's own view keeps their memory apart.
@@ -241,7 +250,7 @@ class OpenMpi(Peer):
         return self.best[trial]
 
     def measure(self, case: Case) -> Answer:
-        algorithm = self.best_algorithm(case)
+        algorithm = OWN_CHOICE if self.is_preloaded else self.best_algorithm(case)
         answer = self.take_turn(case, algorithm.words(case.collective))
         return {**answer, "algorithm": algorithm.name}
 
@@ -255,8 +264,8 @@ class Contenders:
 
     def start(self, name: str) -> Contender:
         programs = self.programs
-        if name == "mpi":
-            return OpenMpi(programs, self.links, self.stack)
+        if name in ("mpi", "preload"):
+            return OpenMpi(programs, self.links, self.stack, name == "preload")
         if name in ("gloo", "switchsum"):
             return PyTorch(programs, self.links, self.stack, name)
         for algorithm, baseline in BASELINES.items():

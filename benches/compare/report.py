@@ -3,7 +3,19 @@
 from dataclasses import dataclass
 from statistics import median
 
-from .cases import ALL, BASELINES, DEFAULT, DIRECT, FLOOR, KIB, MIB, PEERS, SMALL_FLOOR, Case
+from .cases import (
+    ALL,
+    BASELINES,
+    DEFAULT,
+    DIRECT,
+    FLOOR,
+    KIB,
+    MIB,
+    PEERS,
+    PRELOAD,
+    SMALL_FLOOR,
+    Case,
+)
 from .contenders import Answer, Answers
 
 LABELS = {
@@ -13,6 +25,7 @@ LABELS = {
     "direct": "direct",
     "mpi": "Open MPI",
     "gloo": "Gloo",
+    "preload": "With the preload",
     "baseline_switch": "baseline",
     "baseline_ring": "baseline's ring",
 }
@@ -86,7 +99,7 @@ class Table:
 
     @staticmethod
     def of(case: Case, has_baseline: bool) -> "Table":
-        for contenders in (DEFAULT, DIRECT):
+        for contenders in (DEFAULT, DIRECT, PRELOAD):
             if contenders[0] in case.contenders:
                 return Table(contenders)
         return Table(ALL, tuple(BASELINES.items()) if has_baseline else ())

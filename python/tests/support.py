@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+#: Where cargo has put libswitchsum.so and libswitchsum_mpi.so.
+C_LIBRARIES = Path(os.environ.get("C_LIBRARIES", ROOT / "target/debug"))
 COMMAND = [sys.executable, "-m", "switchsum"]
 #: Seconds after which a test is taken to hang.
 DEADLINE = 120

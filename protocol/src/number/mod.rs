@@ -33,6 +33,7 @@ mod own_width;
 mod packed;
 mod prefetch;
 mod scale;
+mod span;
 mod vector;
 mod widening;
 
@@ -47,6 +48,7 @@ pub use own_width::merge;
 pub(crate) use packed::Packing;
 pub use prefetch::copy;
 pub use scale::{BLOCK, Scale, scan};
+pub use span::{Span, is_exact, spans};
 pub use widening::Widening;
 
 use crate::wire::Combine;
