@@ -99,10 +99,9 @@ def stage(name: str, task: Task) -> Iterator[Plan]:
         check_writable(name, tensor)
     cuts = _cuts(task)
     whole = {id(it): it.detach() for it in tensors}
-    if len(cuts) == 2:
-        flat, parts = whole, [whole]
-    else:
-        flat = {key: it if is_flat(it) else it.new_empty(it.shape) for key, it in whole.items()}
+    flat = {key: it if is_flat(it) else it.new_empty(it.shape) for key, it in whole.items()}
+    parts = [flat]
+    if len(cuts) > 2:
         rows = {key: it.view(-1, task.columns) for key, it in flat.items()}
         parts = [{key: it[:, a:b] for key, it in rows.items()} for a, b in pairwise(cuts)]
     pieces = [_Piece(device, task, it) for it in parts]
