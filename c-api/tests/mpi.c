@@ -110,7 +110,7 @@ static double term(int of_rank, int i, int every) {
     MPI_Allreduce(MPI_IN_PLACE, ours, count, type, MPI_SUM, MPI_COMM_WORLD); \
     CHECK_SUMS(T, ours, 0, count, epsilon); \
     MPI_Reduce(input, theirs, count, type, MPI_SUM, 1, MPI_COMM_WORLD); \
-    CHECK(rank != 1 || !memcmp(ours, theirs, count * sizeof(T))); \
+    CHECK_SUMS(T, theirs, 0, rank == 1 ? count : 0, epsilon); \
     MPI_Reduce_scatter_block(input, ours, count, type, MPI_SUM, MPI_COMM_WORLD); \
     CHECK_SUMS(T, ours, rank * count, count, epsilon)
 

@@ -151,7 +151,7 @@ def assign(offers: Sequence[Offer], configured: dict[str, str], name: str) -> li
         )
     if without and chosen[0].get("algorithm", "auto") == "auto":
         OnRing("neither spark.switchsum.switch nor SWITCHSUM_SWITCH is set").warn()
-        chosen = [{**it, "algorithm": "ring"} for it in chosen]
+        chosen = [{**it, "algorithm": "direct"} for it in chosen]
     if without:
         for offer, settings in zip(offers, chosen, strict=True):
             # A task that reaches the driver over loopback is on the driver's host.
