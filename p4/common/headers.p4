@@ -89,5 +89,9 @@ struct metadata_t {
     // From `lanes`.
     bit<32> check;        // The copy's check.
 
+    // On Tofino only.
+    bit<32> last_round;   // The round that the packet's follows in its copy.
+    bitmap_t counted;     // The senders that were counted in this round before this packet.
+
     bit<8> outcome;       // The index to count in `outcomes`.
 }

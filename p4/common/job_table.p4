@@ -3,7 +3,8 @@
 // No table here reads what another writes, so on Tofino they all share the first stage.
 
 control JobTable(in headers_t hdr, inout metadata_t meta, in port_t ingress_port) {
-    action classify(bit<8> kind) { meta.kind = kind; }
+    // The test harness of Intel's model would take a parameter called `kind` for the key's field.
+    action classify(bit<8> code) { meta.kind = code; }
 
     table kinds {
         key = {

@@ -2,6 +2,9 @@
 //
 // A register is reached once a pass, so each lane has its own. Each also picks its step for itself,
 // from what the second stage found: one table that picked for all would cost a stage.
+//
+// A chunk that finds nobody counted overwrites, even in the round that the controller seeded. So no
+// job can read what the last one left, and the controller need not clear 40 registers cell by cell.
 
 control Lane(inout bit<32> lane, in metadata_t meta) {
     Register<int<32>, bit<16>>(COPIES) values;
@@ -37,15 +40,17 @@ control Lane(inout bit<32> lane, in metadata_t meta) {
         key = {
             meta.round[1:0] : ternary @name("round");
             meta.kind[1:0] : ternary @name("kind");
+            meta.counted : ternary;
             meta.repeat : ternary;
         }
         actions = { overwrite; add; maximum; read; @defaultonly NoAction; }
         const entries = {
-            (_, KIND_PROBE[1:0], _) : read();
-            (ROUND_NEXT[1:0], _, _) : overwrite();
-            (ROUND_SAME[1:0], KIND_ADD[1:0], 0) : add();
-            (ROUND_SAME[1:0], KIND_MAX[1:0], 0) : maximum();
-            (ROUND_SAME[1:0], _, _) : read();
+            (_, KIND_PROBE[1:0], _, _) : read();
+            (ROUND_NEXT[1:0], _, _, _) : overwrite();
+            (ROUND_SAME[1:0], _, 0, _) : overwrite();
+            (ROUND_SAME[1:0], KIND_ADD[1:0], _, 0) : add();
+            (ROUND_SAME[1:0], KIND_MAX[1:0], _, 0) : maximum();
+            (ROUND_SAME[1:0], _, _, _) : read();
         }
         const default_action = NoAction;
     }
@@ -87,14 +92,16 @@ control Lanes(inout headers_t hdr, inout metadata_t meta) {
         key = {
             meta.round[1:0] : ternary @name("round");
             meta.kind[1:0] : ternary @name("kind");
+            meta.counted : ternary;
             meta.repeat : ternary;
         }
         actions = { overwrite; merge; read; @defaultonly NoAction; }
         const entries = {
-            (_, KIND_PROBE[1:0], _) : read();
-            (ROUND_NEXT[1:0], _, _) : overwrite();
-            (ROUND_SAME[1:0], _, 0) : merge();
-            (ROUND_SAME[1:0], _, _) : read();
+            (_, KIND_PROBE[1:0], _, _) : read();
+            (ROUND_NEXT[1:0], _, _, _) : overwrite();
+            (ROUND_SAME[1:0], _, 0, _) : overwrite();
+            (ROUND_SAME[1:0], _, _, 0) : merge();
+            (ROUND_SAME[1:0], _, _, _) : read();
         }
         const default_action = NoAction;
     }

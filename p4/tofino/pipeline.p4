@@ -5,6 +5,8 @@
 @pa_container_size("ingress", "meta.other_bits", 32)
 @pa_container_size("ingress", "meta.repeat", 32)
 @pa_container_size("ingress", "meta.awaited", 32)
+@pa_container_size("ingress", "meta.counted", 32)
+@pa_container_size("ingress", "meta.last_round", 32)
 control SumIngress(inout headers_t hdr, inout metadata_t meta,
                    in ingress_intrinsic_metadata_t intrinsic,
                    in ingress_intrinsic_metadata_from_parser_t parsed,
@@ -39,6 +41,8 @@ control SumIngress(inout headers_t hdr, inout metadata_t meta,
         forward.apply(hdr, meta);
         job_table.apply(hdr, meta, intrinsic.ingress_port);
         index_check.apply(hdr, meta);
+        // A stateful ALU compares in 35 bits, where a sum does not wrap. Here it does.
+        meta.last_round = hdr.switchsum.round - 2;
 
         if (parsed.parser_err != PARSER_ERROR_OK) {
             drop(DROP_BAD_FRAME);

@@ -17,8 +17,8 @@ control Reply(inout headers_t hdr, inout metadata_t meta, in port_t ingress_port
         result();
         traffic.ucast_egress_port = ingress_port;
     }
-    action answer(bit<8> kind) {
-        TURN_AROUND(kind, SHORT_UDP_BYTES)
+    action answer(bit<8> reply_kind) {
+        TURN_AROUND(reply_kind, SHORT_UDP_BYTES)
         hdr.chunk.setInvalid();
         traffic.ucast_egress_port = ingress_port;
         meta.outcome = meta.kind;

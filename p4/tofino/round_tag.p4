@@ -8,7 +8,7 @@ control RoundTag(in headers_t hdr, inout metadata_t meta) {
             standing = ROUND_STALE;
             if (round == hdr.switchsum.round) {
                 standing = ROUND_SAME;
-            } else if (round + 2 == hdr.switchsum.round) {
+            } else if (round == meta.last_round) {
                 standing = ROUND_NEXT;
                 round = hdr.switchsum.round;
             }
@@ -20,7 +20,7 @@ control RoundTag(in headers_t hdr, inout metadata_t meta) {
             standing = ROUND_STALE;
             if (round == hdr.switchsum.round) {
                 standing = ROUND_SAME;
-            } else if (round + 2 == hdr.switchsum.round) {
+            } else if (round == meta.last_round) {
                 standing = ROUND_NEXT;
             }
         }

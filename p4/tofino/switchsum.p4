@@ -1,4 +1,4 @@
-// switchsum for Tofino 1 (TNA). It is compiled, and has not run on hardware.
+// switchsum for Tofino 1 (TNA). It has run on Intel's model, and not on hardware.
 
 #include <core.p4>
 #include <tna.p4>
