@@ -1,7 +1,20 @@
 //! The codes that the programs share with the controller, as `common/constants.p4` has them.
 
+use switchsum_protocol::control::Counters;
+use switchsum_protocol::limits::MAX_JOBS;
+use switchsum_protocol::wire::Kind;
+
 pub const JOB_GROUPS: u16 = 1;
 pub const FLOOD_GROUPS: u16 = 512;
+
+/// Whether a multicast group's number is one that a controller uses.
+pub fn is_our_group(id: u64) -> bool {
+    let (jobs, floods) = (u64::from(JOB_GROUPS), u64::from(FLOOD_GROUPS));
+    (jobs..jobs + MAX_JOBS as u64).contains(&id) || (floods..2 * floods).contains(&id)
+}
+
+pub const OUTCOMES_COUNTER: &str = "SumIngress.outcomes";
+pub const SENT_COUNTER: &str = "SumEgress.sent";
 
 /// Indices in the counter `outcomes`. A packet that is taken counts under its kind's code.
 pub const FORWARDED: usize = 0;
@@ -20,6 +33,22 @@ pub const DROPS: [(usize, &str); 10] = [
 ];
 pub const OUTCOMES: usize = 32;
 
+/// A program's counts under the emulator's names. `count` reads one index of one counter.
+pub fn counters<E>(mut count: impl FnMut(&str, usize) -> Result<u64, E>) -> Result<Counters, E> {
+    let mut counters = Counters::default();
+    counters.packets.insert("forwarded".into(), count(OUTCOMES_COUNTER, FORWARDED)?);
+    for kind in Kind::ALL {
+        let name = format!("{kind:?}").to_lowercase();
+        for (way, counter) in [("in", OUTCOMES_COUNTER), ("out", SENT_COUNTER)] {
+            counters.packets.insert(format!("{name}_{way}"), count(counter, kind as usize)?);
+        }
+    }
+    for (index, reason) in DROPS {
+        counters.drops.insert(reason.into(), count(OUTCOMES_COUNTER, index)?);
+    }
+    Ok(counters)
+}
+
 #[cfg(test)]
 mod tests {
     //! These read the P4 as text, so they need no P4 tools.
@@ -28,8 +57,8 @@ mod tests {
     use std::mem::offset_of;
 
     use switchsum_protocol::job::slot_bytes;
-    use switchsum_protocol::limits::{MAX_JOBS, MAX_SENDERS};
-    use switchsum_protocol::wire::{self, Kind, RawHeader};
+    use switchsum_protocol::limits::MAX_SENDERS;
+    use switchsum_protocol::wire::{self, RawHeader};
 
     use super::*;
     use crate::tofino;
@@ -56,6 +85,7 @@ mod tests {
             ("HEADER_BYTES", wire::HEADER_BYTES),
             ("LANE_BYTES", wire::LANE_BYTES),
             ("MAX_JOBS", MAX_JOBS),
+            ("MAX_HOSTS", crate::hosts::MAX_HOSTS),
             ("CHECKS_DIFFER", wire::CHECKS_DIFFER as usize),
             ("JOB_GROUPS", JOB_GROUPS.into()),
             ("FLOOD_GROUPS", FLOOD_GROUPS.into()),

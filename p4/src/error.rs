@@ -29,6 +29,9 @@ pub enum Error {
     /// A setting or a job is outside what the target takes.
     #[error("{0}")]
     Limit(String),
+    /// A running switch cannot be reached, or refused a call.
+    #[error("{0}")]
+    Switch(String),
     /// A file or a process failed.
     #[error("cannot {action}: {source}")]
     System {

@@ -1,7 +1,7 @@
 //! The switchsum pipeline in P4, and the writes with which a controller programs it.
 //!
 //! [`bmv2`] compiles the v1model program and drives a running `simple_switch`. [`tofino`] gives the
-//! same writes in the terms of BF Runtime, for the TNA program:
+//! same writes in the terms of BF Runtime, and with the feature `tofino` sends them:
 //!
 //! ```
 //! use switchsum_p4::{Host, Wiring, tofino};
@@ -13,12 +13,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod backend;
 pub mod bmv2;
 mod codes;
 mod error;
+mod hosts;
 mod sources;
 pub mod tofino;
 mod writes;
 
+pub use backend::{Connection, DataPlane};
 pub use error::Error;
 pub use writes::{Host, Wiring};

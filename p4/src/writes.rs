@@ -1,9 +1,10 @@
 //! What the controller writes to a P4 switch. It is the same on both targets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 
+use switchsum_protocol::control::Pipes;
 use switchsum_protocol::job::{Capacity, JobEntry, slot_bytes};
 use switchsum_protocol::limits::MAX_JOBS;
 
@@ -51,7 +52,7 @@ const HOSTS: Table = Table {
     action: "SumIngress.forward.to_port",
     parameters: &["port"],
 };
-const SENDERS: Table = Table {
+pub const SENDERS: Table = Table {
     name: "SumIngress.job_table.senders",
     key: &[("job", 16), ("epoch", 32), ("sender", 16)],
     action: "SumIngress.job_table.member",
@@ -102,8 +103,8 @@ pub struct Group {
     pub nodes: Vec<(u16, Vec<u16>)>,
 }
 
-/// Copies to set to `round`, with everything else zero. A round's first chunk overwrites the
-/// lanes, but a packet of `round` itself would read what the last job left.
+/// Copies to set to `round`, with nobody counted. A round's first chunk overwrites the lanes, but
+/// on bmv2 a packet of `round` itself would read what the last job left, so there they are zeroed.
 pub struct Reset {
     pub copies: Range<usize>,
     pub round: u32,
@@ -129,12 +130,19 @@ impl Wiring {
             nodes: vec![(0, ports.iter().copied().filter(|&port| port != from).collect())],
         };
         let own = [1, self.address.ip().to_bits().into(), self.address.port().into()];
-        let host = |host: &Host| row(&HOSTS, &[mac_number(host.mac)], &[host.port.into()]);
+        // An interface with several addresses has one row.
+        let macs: BTreeMap<_, _> = self.hosts.iter().map(|host| (host.mac, host.port)).collect();
+        let host = |(mac, port): (_, u16)| row(&HOSTS, &[mac_number(mac)], &[port.into()]);
         Writes {
             resets: Vec::new(),
             groups: ports.iter().map(flood).collect(),
-            rows: self.hosts.iter().map(host).chain([row(&OWN, &own, &[])]).collect(),
+            rows: macs.into_iter().map(host).chain([row(&OWN, &own, &[])]).collect(),
         }
+    }
+
+    /// Each host's pipe, which is the bits of its port above `port_bits`.
+    pub(crate) fn pipes(&self, port_bits: u32) -> Pipes {
+        self.hosts.iter().map(|host| (host.address, host.port >> port_bits)).collect()
     }
 
     pub(crate) fn locate(&self, sender: SocketAddrV4) -> Result<&Host, Error> {

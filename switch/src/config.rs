@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
+use switchsum_protocol::control::Pipes;
 use switchsum_protocol::failure::printable;
 use switchsum_protocol::limits::MAX_NAME_BYTES;
 
@@ -76,6 +77,8 @@ pub struct Config {
     pub threads: usize,
     /// Whether a switch with ports has the kernel replicate its results, where that is allowed.
     pub replication: bool,
+    /// For a data plane that knows only some hosts: a job gets slots only within one pipe.
+    pub pipes: Option<Pipes>,
 }
 
 impl Config {
@@ -92,6 +95,7 @@ impl Config {
             jobs_per_host: DEFAULT_JOBS_PER_HOST,
             threads: 1,
             replication: true,
+            pipes: None,
         }
     }
 

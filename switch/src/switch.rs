@@ -169,6 +169,9 @@ impl Switch {
             controller.announce_server();
         }
         controller.set_jobs_per_host(config.jobs_per_host);
+        if let Some(pipes) = &config.pipes {
+            controller.set_pipes(pipes.clone());
+        }
         if let Some(key) = &config.admin_key {
             controller.set_admin_key(admin_key_digest(key));
         }

@@ -24,11 +24,18 @@ const SHOWN_STEPS: usize = 10;
 #[command(after_help = "Examples:
   switchsum conform --target emulator
   switchsum conform --target bmv2 --program p4/exercise/switchsum.p4 --case 'round_tag.*'
-  switchsum conform --target bmv2 --program student.p4 --json > marks.json")]
+  switchsum conform --target bmv2 --program student.p4 --json > marks.json
+  switchsum conform --tofino-model target/tofino")]
 pub struct Args {
     /// The switch to test
-    #[arg(long, value_parser = targets())]
-    target: Target,
+    #[arg(long, value_parser = targets(), required_unless_present = "tofino_model")]
+    target: Option<Target>,
+    /// Test the program that p4c compiled into this folder, on Intel's model of Tofino
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["target", "program", "timeout", "verbose"])]
+    tofino_model: Option<PathBuf>,
+    /// With --tofino-model: only write the cases to this folder, as scripts for the model's harness
+    #[arg(long, value_name = "DIR", requires = "tofino_model", conflicts_with_all = ["target", "json"])]
+    write: Option<PathBuf>,
     /// With --target bmv2: test this P4 program in place of the built-in one
     #[arg(long, value_name = "FILE.p4")]
     program: Option<PathBuf>,
@@ -76,33 +83,50 @@ impl Args {
         let chosen = || self.case.iter().flat_map(|glob| conform::cases(glob));
         let cases: Vec<_> =
             conform::cases("*").filter(|case| chosen().any(|it| it.name == case.name)).collect();
-        let mut spec = RackSpec::new(conform::RANKS);
-        (spec.target, spec.program) = (self.target, self.program.map(Into::into));
         let mut options = Options::default();
         (options.timeout, options.seed) = (self.timeout, self.seed);
+        if let (Some(compiled), Some(folder)) = (&self.tofino_model, &self.write) {
+            conform::write_scripts(compiled, folder, &cases, &options)?;
+            let _ = writeln!(io::stdout(), "wrote {} cases to {}", cases.len(), folder.display());
+            return Ok(0);
+        }
 
-        let rack = rack_options::start(&spec, launcher)?;
+        let start = |target| {
+            let mut spec = RackSpec::new(conform::RANKS);
+            (spec.target, spec.program) = (target, self.program.clone().map(Into::into));
+            rack_options::start(&spec, launcher)
+        };
+        let rack = self.target.map(start).transpose()?;
         let bar = progress::bar(0, "testing", cases.len() as u64);
         let (mut reports, mut printed) = (Vec::new(), Ok(()));
-        conform::run(&rack, &cases, &options, |report| {
+        let report = |report| {
             if !self.json && printed.is_ok() {
                 printed = bar.suspend(|| print(&mut io::stdout().lock(), &report, self.verbose));
             }
             reports.push(report);
             bar.inc(1);
-        })?;
+        };
+        match (&rack, &self.tofino_model) {
+            (Some(rack), _) => conform::run(rack, &cases, &options, report)?,
+            (None, Some(compiled)) => {
+                let folder = tempfile::Builder::new().prefix("switchsum-conform-").tempdir()?;
+                conform::run_on_model(compiled, folder.path(), &cases, &options, report)?;
+            }
+            (None, None) => unreachable!("clap requires --target or --tofino-model"),
+        }
         drop((bar, rack));
 
+        let target = self.target.map_or("tofino-model", Target::name);
         let [passed, failed, skipped] = [Verdict::Pass, Verdict::Fail, Verdict::Skip]
             .map(|verdict| reports.iter().filter(|report| report.verdict == verdict).count());
         let summary = if self.json {
             let json = serde_json::json!({
-                "version": JSON_VERSION, "target": self.target.name(), "seed": self.seed,
+                "version": JSON_VERSION, "target": target, "seed": self.seed,
                 "passed": passed, "failed": failed, "skipped": skipped, "cases": reports,
             });
             json.to_string()
         } else {
-            format!("\n{passed} passed, {failed} failed, {skipped} skipped on {}", self.target)
+            format!("\n{passed} passed, {failed} failed, {skipped} skipped on {target}")
         };
         match printed.and_then(|()| writeln!(io::stdout(), "{summary}")) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -20,6 +20,8 @@ pub const RANK_COMMAND: &str = "demo-rank";
 const TOTAL_MBIT: usize = 1000;
 /// Over all ranks. bmv2 interprets each packet, and takes a second or two over this much.
 const BMV2_BYTES: u64 = 512 << 10;
+const BMV2_PURPOSE: &str = "bmv2 interprets the P4 program packet by packet. It shows that the \
+    program is right, and its time\nsays nothing of a real switch's. For speed, run `switchsum demo`.";
 /// With more links than this, the table gives only the busiest of each kind.
 const MAX_ROWS: usize = 20;
 
@@ -85,7 +87,11 @@ impl Args {
         launch.variables = variables;
         let ending = rack.run(launch, say)?;
         rack_options::warn_of_overflow(&rack.links().unwrap_or_default());
-        Ok(rack_options::finish(rack, ending))
+        let status = rack_options::finish(rack, ending);
+        if status == 0 && spec.target == Target::Bmv2 {
+            writeln!(std::io::stdout(), "{BMV2_PURPOSE}")?;
+        }
+        Ok(status)
     }
 }
 

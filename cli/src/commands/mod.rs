@@ -16,6 +16,7 @@ mod settings;
 mod status;
 mod switch;
 mod switch_options;
+mod switch_p4;
 mod train;
 
 use std::ffi::OsString;

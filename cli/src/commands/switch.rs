@@ -10,18 +10,21 @@ use switchsum_workloads::bench::parse_size;
 
 use super::Outcome;
 use super::switch_options::{listen_address, switch_address};
+use super::switch_p4::P4Options;
 
 /// Run a standing switch, between real interfaces or on a UDP socket
 ///
 /// When it is ready for ranks it prints "listening on IP:PORT". It runs until it is killed, or, as
-/// a leaf, until it loses its parent. On SIGTERM or SIGINT it first tells its ranks.
+/// a leaf, until it loses its parent. With --tofino or --bmv2 it is only the controller of a P4
+/// switch, and ends if it loses that. On SIGTERM or SIGINT it first tells its ranks.
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("attachment").required(true).args(["port", "listen"]),
     after_help = "Examples:
   switchsum switch --port eth1 eth2 eth3 eth4 --address 10.0.0.254/24
   switchsum switch --listen 0.0.0.0 --metrics 9786
-  switchsum switch --listen 0.0.0.0 --name rack-a --parent spine.example.org"
+  switchsum switch --listen 0.0.0.0 --name rack-a --parent spine.example.org
+  switchsum switch --tofino localhost --listen 10.0.0.254 --hosts hosts.txt"
 )]
 pub struct Args {
     /// The Ethernet interfaces to switch between; needs CAP_NET_RAW
@@ -63,6 +66,8 @@ pub struct Args {
     /// The most jobs in which one host may have ranks; each PyTorch process group is a job
     #[arg(long, value_name = "N", default_value_t = DEFAULT_JOBS_PER_HOST)]
     jobs_per_host: usize,
+    #[command(flatten)]
+    p4: P4Options,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -103,7 +108,10 @@ impl Args {
         config.admin_key =
             self.admin_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         config.jobs_per_host = self.jobs_per_host;
-        let switch = Switch::open(&config)?;
+        let (switch, loss) = match self.p4.open(&config)? {
+            Some((switch, loss)) => (switch, Some(loss)),
+            None => (Switch::open(&config)?, None),
+        };
         let (mut signals, stopper) = (Signals::new([SIGINT, SIGTERM])?, switch.stopper());
         let watcher = std::thread::Builder::new().spawn(move || {
             signals.forever().next().inspect(|&signal| {
@@ -117,7 +125,12 @@ impl Args {
             let _ = std::io::stderr().write_all(line.as_bytes());
         }
         let _ = writeln!(std::io::stdout(), "listening on {}", switch.address());
-        switch.run()?;
+        let ran = switch.run();
+        // It is the cause of whatever else failed.
+        if let Some(lost) = loss.and_then(|loss| loss.try_recv().ok()) {
+            return Err(lost.into());
+        }
+        ran?;
         // A supervisor tells a stop from a failure by the signal that the process died of.
         if let Ok(Some(signal)) = watcher.join() {
             emulate_default_handler(signal)?;

@@ -29,7 +29,8 @@ impl SwitchOptions {
             (None, None, Some(text)) => {
                 let listed = Address::parse_list(&text.to_string_lossy(), DEFAULT_PORT);
                 let listed = listed.map_or(vec![None], |it| it.into_iter().map(Some).collect());
-                let resolved: Result<_, _> = listed.into_iter().map(resolve).collect();
+                let resolved: Result<_, _> =
+                    listed.into_iter().map(|it| resolve(it, DEFAULT_PORT)).collect();
                 resolved.map_err(|why| format!("{SWITCH_VARIABLE} is {text:?}: {why}"))?
             }
             (None, Some(id), _) => return of_rack(&RunningRack::find(Some(id))?),
@@ -62,22 +63,26 @@ fn of_rack(rack: &RunningRack) -> Result<(TcpStream, String), Box<dyn Error>> {
 
 /// Resolves `HOST[:PORT]`.
 pub fn switch_address(text: &str) -> Result<SocketAddrV4, String> {
-    resolve(Address::parse(text.trim(), DEFAULT_PORT))
+    address_with_port(text, DEFAULT_PORT)
+}
+
+/// Resolves `HOST[:PORT]`, where the port is `usual` if it is not given.
+pub fn address_with_port(text: &str, usual: u16) -> Result<SocketAddrV4, String> {
+    resolve(Address::parse(text.trim(), usual), usual)
 }
 
 /// Resolves `HOST[:PORT]`, where port 0 means any that is free.
 pub fn listen_address(text: &str) -> Result<SocketAddrV4, String> {
     match text.trim().strip_suffix(":0") {
-        Some(host) => resolve(Address::parse(host, 0).filter(|it| it.port() == 0)),
+        Some(host) => resolve(Address::parse(host, 0).filter(|it| it.port() == 0), DEFAULT_PORT),
         None => switch_address(text),
     }
 }
 
-fn resolve(address: Option<Address>) -> Result<SocketAddrV4, String> {
+fn resolve(address: Option<Address>, usual: u16) -> Result<SocketAddrV4, String> {
     // The resolver would read a lone port number as an address.
     let address = address.filter(|it| !it.host().bytes().all(|byte| byte.is_ascii_digit()));
-    let address = address.ok_or_else(|| {
-        format!("give HOST[:PORT] with an IPv4 host, such as 10.0.0.254:{DEFAULT_PORT}")
-    })?;
+    let address = address
+        .ok_or_else(|| format!("give HOST[:PORT] with an IPv4 host, such as 10.0.0.254:{usual}"))?;
     address.resolve().map_err(|error| format!("cannot resolve {:?}: {error}", address.host()))
 }

@@ -9,6 +9,7 @@ fn demo_passes() {
     }
     let ran = Scratch::new().run("demo --target bmv2").exits(0);
     assert!(ran.stdout.contains("bmv2") && ran.stdout.contains("same bits"), "{ran:#?}");
+    assert!(ran.stdout.contains("It shows that the program is right"), "{ran:#?}");
     assert!(!ran.stderr.contains("warn"), "{ran:#?}");
 }
 

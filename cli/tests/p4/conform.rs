@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
+use crate::record::Record;
 use crate::{Scratch, lacks_bmv2, lacks_namespaces, source};
 
 /// A loaded machine must not fail a case.
 const CONFORM: &str = "conform --timeout 30";
-const CASES: usize = 30;
+pub const CASES: usize = 38;
 
-fn names(report: &Value, verdict: &str) -> Vec<String> {
+pub fn names(report: &Value, verdict: &str) -> Vec<String> {
     let cases =
         report["cases"].as_array().unwrap().iter().filter(|case| case["verdict"] == verdict);
     cases.map(|case| case["name"].as_str().unwrap().into()).collect()
@@ -37,9 +38,12 @@ fn emulator_passes() {
 
 #[test]
 fn bmv2_passes() {
-    if !lacks_bmv2() {
-        passes("bmv2");
+    let record = Record::of(&["bmv2", "common"]);
+    if lacks_bmv2() {
+        return record.check();
     }
+    passes("bmv2");
+    record.write();
 }
 
 #[test]
@@ -93,8 +97,9 @@ fn program_without_an_index_check_fails() {
 
 #[test]
 fn each_stage_of_the_lab_makes_pass_the_cases_that_its_page_says() {
+    let record = Record::of(&["exercise", "bmv2", "common"]);
     if lacks_bmv2() {
-        return;
+        return record.check();
     }
     let (scratch, page) = (Scratch::new(), source("exercise/README.md"));
     let stages = ["common/index_check.p4", "bmv2/round_tag.p4", "bmv2/bitmap.p4", "bmv2/lanes.p4"];
@@ -120,4 +125,5 @@ fn each_stage_of_the_lab_makes_pass_the_cases_that_its_page_says() {
         assert!(failed.iter().all(is_next), "before {stage}, these fail: {failed:#?}");
         scratch.write(&file(stage), &source(stage));
     }
+    record.write();
 }

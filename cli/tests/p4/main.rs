@@ -1,10 +1,15 @@
 //! The P4 targets and `conform`. A test that needs a P4 tool says so if it is not on `PATH`.
 
+mod bf_runtime;
 mod bmv2;
 mod conform;
+mod controller;
 mod errors;
+mod formats;
+mod mininet;
 #[path = "../common/namespaces.rs"]
 mod namespaces;
+mod record;
 #[path = "../common/skip.rs"]
 mod skip;
 mod stand_in;

@@ -11,18 +11,28 @@ use serde_json::{Value, json};
 use crate::{Ran, Scratch, lacks_namespaces};
 
 /// Each table's name, action, key and parameters.
-const TABLES: [[&str; 4]; 6] = [
+pub const TABLES: [[&str; 4]; 6] = [
     ["SumIngress.forward.own", "take", "is_udp:1 address:32 udp_port:16", ""],
-    ["SumIngress.forward.hosts", "to_port", "mac:48", "port"],
-    ["SumIngress.job_table.senders", "member", "job:16 epoch:32 sender:16", "own_bit other_bits"],
+    ["SumIngress.forward.hosts", "to_port", "mac:48", "port:9"],
+    [
+        "SumIngress.job_table.senders",
+        "member",
+        "job:16 epoch:32 sender:16",
+        "own_bit:32 other_bits:32",
+    ],
     [
         "SumIngress.job_table.sources",
         "right_source",
         "job:16 sender:16 port:9 address:32 udp_port:16",
         "",
     ],
-    ["SumIngress.index_check.pools", "locate", "job:16 parity:1", "first_copy slots"],
-    ["SumEgress.reply.receivers", "deliver", "job:16 replication_id:16", "mac address udp_port"],
+    ["SumIngress.index_check.pools", "locate", "job:16 parity:1", "first_copy:16 slots:16"],
+    [
+        "SumEgress.reply.receivers",
+        "deliver",
+        "job:16 replication_id:16",
+        "mac:48 address:32 udp_port:16",
+    ],
 ];
 
 /// As much of a compiled program as the controller looks for.
@@ -36,7 +46,7 @@ fn program() -> Value {
             .map(|(name, _)| json!({"name": name, "match_type": "exact", "target": ["all", name]}))
             .collect();
         let data: Vec<_> =
-            parameters.split_whitespace().map(|name| json!({"name": name})).collect();
+            parameters.split_whitespace().map(|it| json!({"name": it.split(':').next()})).collect();
         tables.push(json!({"name": name, "key": key, "actions": [action]}));
         actions.push(json!({"name": action, "runtime_data": data}));
     }

@@ -1,15 +1,18 @@
-//! The TNA program compiles, and the controller's writes fit what the compiler made of it.
+//! The TNA program on Intel's model, and the controller's writes for it.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use switchsum_p4::tofino::{self, CAPACITY, Operation, Update};
+use switchsum_p4::tofino::{self, CAPACITY};
 use switchsum_p4::{Host, Wiring};
 use switchsum_protocol::job::{JobEntry, slot_bytes};
 use switchsum_protocol::{Epoch, JobId, Round};
 
-use crate::{Ran, Scratch, on_path, repository, skip};
+use crate::conform::{CASES, names};
+use crate::record::Record;
+use crate::{Ran, Scratch, controller, on_path, repository, skip};
 
 /// The largest job, in the last row and at the end of the memory, on the last pipe.
 fn largest_job() -> (Wiring, JobEntry) {
@@ -36,69 +39,44 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn named<'a>(items: &'a Value, name: &str) -> &'a Value {
-    list(items)
-        .iter()
-        .find(|it| it["name"] == name)
-        .unwrap_or_else(|| panic!("no {name} in the schema"))
-}
-
-/// Asserts that `given` has just the `fields` of the schema, each within its width.
-fn assert_fits(given: &Value, fields: &Value, update: &Update) {
-    assert_eq!(given.as_object().unwrap().len(), list(fields).len(), "{update:?}");
-    for field in list(fields).iter().map(|field| field.get("singleton").unwrap_or(field)) {
-        let value = given[field["name"].as_str().unwrap()].as_u64();
-        let value = value.unwrap_or_else(|| panic!("no {field} in {update:?}"));
-        let bits =
-            field["type"]["width"].as_u64().or((field["type"]["type"] == "uint32").then_some(32));
-        assert_eq!(value >> bits.unwrap(), 0, "{field} in {update:?}");
-    }
-}
-
-#[test]
-fn program_fits_tofino_and_its_schema_takes_the_controllers_writes() {
+/// The folder of the compiler's output. Compiling takes minutes, so each set of sources is compiled once.
+fn compiled(record: &Record) -> Option<PathBuf> {
     let targets = on_path("p4c").map(|p4c| Ran::of(Command::new(p4c).arg("--target-help")).stdout);
     if !targets.is_some_and(|targets| targets.contains("tofino")) {
         skip("P4 tools", "no p4c with the Tofino back end is on PATH");
-        return;
+        return None;
+    }
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tofino");
+    let stamp = folder.join("sources.sha256");
+    if std::fs::read_to_string(&stamp).ok().as_ref() != Some(&record.hashes) {
+        let _ = std::fs::remove_dir_all(&folder);
+        let mut p4c = Command::new("p4c");
+        p4c.args(["--target", "tofino", "--arch", "tna", "-o"]).arg(&folder);
+        Ran::of(p4c.arg("switchsum.p4").current_dir(repository().join("p4/tofino"))).exits(0);
+        let assembly = std::fs::read_to_string(folder.join("pipe/switchsum.bfa")).unwrap();
+        assert!(
+            assembly.split("parser ingress:").nth(1).unwrap().contains("match: ["),
+            "this p4c left the matches out of the parser; docs/tofino.md says how to mend it"
+        );
+        std::fs::write(stamp, &record.hashes).unwrap();
+    }
+    Some(folder)
+}
+
+#[test]
+fn program_fits_tofino_takes_the_controllers_writes_and_passes_on_the_model() {
+    let record = Record::of(&["tofino", "common"]);
+    let Some(compiled) = compiled(&record) else { return record.check() };
+    let schema = std::fs::read(compiled.join("bfrt.json")).unwrap();
+    controller::serves_jobs(serde_json::from_slice(&schema).unwrap());
+    if on_path("tofino_test_harness").is_none() {
+        skip("P4 tools", "tofino_test_harness is not on PATH");
+        return record.check();
     }
     let scratch = Scratch::new();
-    let mut p4c = Command::new("p4c");
-    p4c.args(["--target", "tofino", "--arch", "tna", "-o"]).arg(scratch.0.path());
-    Ran::of(p4c.arg("switchsum.p4").current_dir(repository().join("p4/tofino"))).exits(0);
-    assert!(!scratch.read("pipe/tofino.bin").is_empty(), "the assembler wrote nothing");
-    let assembly = String::from_utf8(scratch.read("pipe/switchsum.bfa")).unwrap();
-    let parser = assembly.split("parser ingress:").nth(1).unwrap();
-    assert!(
-        parser.contains("match: ["),
-        "this p4c left the matches out of the parser; docs/p4.md says how to mend it"
-    );
-    let schema: Value = serde_json::from_slice(&scratch.read("bfrt.json")).unwrap();
-
-    let (wiring, entry) = largest_job();
-    let (install, remove) = (tofino::install(&wiring, &entry), tofino::remove(&wiring, &entry));
-    let updates = [tofino::start(&wiring), install.unwrap(), remove.unwrap()].concat();
-    // The multicast tables are the driver's, and in no schema of the compiler's.
-    for update in updates.iter().filter(|update| !update.table.starts_with("$pre.")) {
-        let table = named(&schema["tables"], &update.table);
-        assert_fits(&update.key, &table["key"], update);
-        match update.operation {
-            Operation::Insert => {
-                let action = named(&table["action_specs"], update.action.unwrap());
-                assert_fits(&update.data, &action["data"], update);
-            }
-            Operation::Modify => {
-                assert_fits(&update.data, &table["data"], update);
-                let end = update.key["$REGISTER_INDEX"].as_u64().unwrap() + update.count as u64;
-                assert!(end <= table["size"].as_u64().unwrap(), "{update:?}");
-            }
-            Operation::Delete => assert_eq!(update.data, json!({})),
-        }
-    }
-    for register in list(&schema["tables"]).iter().filter(|table| table["table_type"] == "Register")
-    {
-        assert!(updates.iter().any(|it| register["name"] == it.table), "{register} is never set");
-    }
+    let ran = Ran::of(scratch.command("conform --json --tofino-model").arg(compiled)).exits(0);
+    assert_eq!(names(&ran.stdout.parse().unwrap(), "pass").len(), CASES);
+    record.write();
 }
 
 #[test]

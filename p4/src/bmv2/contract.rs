@@ -5,18 +5,16 @@ use switchsum_protocol::job::{Capacity, slot_bytes};
 use switchsum_protocol::limits::{MAX_LANES, MAX_SENDERS, MIN_LANES, MIN_SLOTS};
 
 use crate::Error;
-use crate::codes::OUTCOMES;
+use crate::codes::{OUTCOMES, OUTCOMES_COUNTER, SENT_COUNTER};
 use crate::writes::{BITMAPS, CHECKS, ROUNDS, TABLES, Table, lane_name};
 
-pub const OUTCOMES_COUNTER: &str = "SumIngress.outcomes";
-pub const SENT_COUNTER: &str = "SumEgress.sent";
 /// bmv2 takes one packet at a time, so a larger pool would only wait in its queue, ahead of the
 /// ranks' heartbeats.
 const MAX_SLOTS: usize = 8;
 /// A copy's index has 16 bits.
 const MAX_COPIES: usize = 1 << 16;
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 use switchsum_protocol::job::Capacity;
 
-pub use self::runtime::Runtime;
+pub use self::runtime::{PORT, Runtime, connect};
 use crate::error::cannot;
 use crate::{Error, sources};
 

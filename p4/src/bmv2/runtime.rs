@@ -2,24 +2,23 @@
 //! not do: on bmv2 it cannot write registers.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::net::TcpStream;
-use std::time::Duration;
+use std::io::{self, Read};
+use std::net::{SocketAddrV4, TcpStream};
 
 use switchsum_protocol::JobId;
 use switchsum_protocol::control::Counters;
 use switchsum_protocol::job::{Capacity, JobEntry};
-use switchsum_protocol::wire::Kind;
 
 use super::Program;
-use super::contract::{OUTCOMES_COUNTER, SENT_COUNTER};
+use super::contract::{self, items};
 use super::thrift::{Client, Value};
-use crate::Wiring;
-use crate::codes::{DROPS, FORWARDED};
-use crate::writes::{BITMAPS, CHECKS, Group, ROUNDS, Reset, Row, Writes, lane_name};
+use crate::backend::{self, CALL_TIMEOUT, Tables};
+use crate::codes::{self, OUTCOMES_COUNTER, SENT_COUNTER, is_our_group};
+use crate::writes::{BITMAPS, CHECKS, Group, ROUNDS, Reset, Row, TABLES, Writes, lane_name};
+use crate::{Connection, DataPlane, Error, Wiring};
 
-/// A switch that takes longer over one call is as good as dead.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// `simple_switch`'s usual Thrift port.
+pub const PORT: u16 = 9090;
 /// Packets that may wait for one port. bmv2's 64 would drop results when a few jobs share a host.
 const QUEUE_DEPTH: i32 = 4096;
 const EXACT_MATCH: i32 = 0;
@@ -35,20 +34,80 @@ pub struct Runtime {
     jobs: BTreeMap<JobId, Vec<Undo>>,
 }
 
+/// Reads the program of the `simple_switch` at `address`, removes what an earlier controller left,
+/// and makes the switch forward. A program that lacks something is refused before any write.
+pub fn connect(address: SocketAddrV4, wiring: Wiring) -> Result<Connection, Error> {
+    let open = || backend::connect("bmv2", address, "is simple_switch running there?");
+    let failed = |error| Error::Switch(format!("cannot program bmv2 at {address}: {error}"));
+    let mut client = Client::new(open()?, CALL_TIMEOUT).map_err(failed)?;
+    let program = client.call("standard:bm_get_config", Value::of([])).map_err(failed)?;
+    let capacity = contract::check(&program.text())?;
+    let pipes = wiring.pipes(u16::BITS - 1);
+    let mut runtime = Runtime { client, capacity: capacity.clone(), wiring, jobs: BTreeMap::new() };
+    runtime.clear().and_then(|()| runtime.forward()).map_err(failed)?;
+    // bmv2 says nothing unasked, so a read of this ends only with the connection.
+    let mut idle = open()?;
+    let watch = Box::new(move || idle.read_exact(&mut [0]).is_err());
+    Ok(Connection { plane: runtime.into(), capacity, pipes, watch })
+}
+
+impl From<Runtime> for DataPlane {
+    fn from(runtime: Runtime) -> Self {
+        Self::new(runtime)
+    }
+}
+
+impl Tables for Runtime {
+    fn install(&mut self, entry: &JobEntry) -> io::Result<()> {
+        Self::install(self, entry)
+    }
+
+    fn remove(&mut self, job: JobId) -> io::Result<()> {
+        Self::remove(self, job)
+    }
+
+    fn counters(&mut self) -> io::Result<Counters> {
+        Self::counters(self)
+    }
+}
+
 impl Runtime {
     /// Takes a connection to the Thrift port of a freshly started switch, and makes it forward.
     ///
     /// bmv2 opens that port a moment before it is ready. Until then this fails, having changed nothing.
     pub fn start(stream: TcpStream, program: &Program, wiring: Wiring) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        let mut client = Client::new(stream);
-        let depth = Value::of([Value::I32(QUEUE_DEPTH)]);
-        client.call("simple_switch:set_all_egress_queue_depths", depth)?;
-        let (capacity, writes) = (program.capacity.clone(), wiring.writes());
+        let (client, capacity) = (Client::new(stream, CALL_TIMEOUT)?, program.capacity.clone());
         let mut runtime = Self { client, capacity, wiring, jobs: BTreeMap::new() };
-        runtime.write(&writes)?;
+        runtime.forward()?;
         Ok(runtime)
+    }
+
+    fn forward(&mut self) -> io::Result<()> {
+        let depth = Value::of([Value::I32(QUEUE_DEPTH)]);
+        self.client.call("simple_switch:set_all_egress_queue_depths", depth)?;
+        self.write(&self.wiring.writes()).map(drop)
+    }
+
+    /// Removes an earlier controller's entries, and zeroes the counters. `bm_reset_state` would
+    /// also remove the program's constant entries, and those of the user's own tables.
+    fn clear(&mut self) -> io::Result<()> {
+        for table in TABLES {
+            self.call("standard:bm_mt_clear_entries", [table.name.into()])?;
+        }
+        for counter in [OUTCOMES_COUNTER, SENT_COUNTER] {
+            self.call("standard:bm_counter_reset_all", [counter.into()])?;
+        }
+        let all = self.call("simple_pre_lag:bm_mc_get_entries", [])?.text();
+        let all: serde_json::Value = serde_json::from_str(&all)?;
+        let handle = |number: &serde_json::Value| [Value::I32(number.as_i64().unwrap_or(0) as i32)];
+        let is_ours = |group: &&serde_json::Value| group["id"].as_u64().is_some_and(is_our_group);
+        for group in items(&all["mgrps"]).filter(is_ours) {
+            for node in items(&group["l1_handles"]) {
+                self.call("simple_pre_lag:bm_mc_node_destroy", handle(node))?;
+            }
+            self.call("simple_pre_lag:bm_mc_mgrp_destroy", handle(&group["id"]))?;
+        }
+        Ok(())
     }
 
     /// Initialises the job's slots, then lets its packets in. It replaces the row's last tenant.
@@ -68,20 +127,7 @@ impl Runtime {
 
     /// The program's counters, under the emulator's names.
     pub fn counters(&mut self) -> io::Result<Counters> {
-        let mut counters = Counters::default();
-        counters.packets.insert("forwarded".into(), self.count(OUTCOMES_COUNTER, FORWARDED)?);
-        for kind in Kind::ALL {
-            let name = format!("{kind:?}").to_lowercase();
-            for (way, counter) in [("in", OUTCOMES_COUNTER), ("out", SENT_COUNTER)] {
-                counters
-                    .packets
-                    .insert(format!("{name}_{way}"), self.count(counter, kind as usize)?);
-            }
-        }
-        for (index, reason) in DROPS {
-            counters.drops.insert(reason.into(), self.count(OUTCOMES_COUNTER, index)?);
-        }
-        Ok(counters)
+        codes::counters(|counter, index| self.count(counter, index))
     }
 
     /// Calls a method whose first argument is the context, of which `simple_switch` has one.

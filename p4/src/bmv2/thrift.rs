@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 const CALL: u32 = 0x8001_0001;
 const REPLY: u32 = 0x8001_0002;
@@ -11,8 +12,8 @@ const I64: u8 = 10;
 const BINARY: u8 = 11;
 const STRUCT: u8 = 12;
 const LIST: u8 = 15;
-/// No answer that we ask for comes near these.
-const MAX_BINARY_BYTES: usize = 1 << 16;
+/// No answer that we ask for comes near these. The longest is the program.
+const MAX_BINARY_BYTES: usize = 1 << 26;
 const MAX_DEPTH: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +42,12 @@ impl Value {
     pub fn field(&self, id: u16) -> Option<&Self> {
         let Self::Struct(fields) = self else { return None };
         fields.iter().find(|field| field.0 == id).map(|field| &field.1)
+    }
+
+    /// Empty unless it is a string.
+    pub fn text(&self) -> String {
+        let Self::Binary(bytes) = self else { return String::new() };
+        String::from_utf8_lossy(bytes).into()
     }
 
     fn code(&self) -> u8 {
@@ -110,12 +117,22 @@ fn bytes<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
 pub struct Client(BufReader<TcpStream>);
 
 impl Client {
-    pub fn new(stream: TcpStream) -> Self {
-        Self(BufReader::new(stream))
+    pub fn new(stream: TcpStream, timeout: Duration) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(timeout))?;
+        Ok(Self(BufReader::new(stream)))
     }
 
     /// Calls `service:method`. A method that returns nothing gives an empty struct.
     pub fn call(&mut self, method: &str, arguments: Value) -> io::Result<Value> {
+        self.exchange(method, arguments).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => io::Error::other("bmv2 closed the connection"),
+            io::ErrorKind::WouldBlock => io::Error::other("bmv2 gave no answer in time"),
+            _ => error,
+        })
+    }
+
+    fn exchange(&mut self, method: &str, arguments: Value) -> io::Result<Value> {
         let mut message = CALL.to_be_bytes().to_vec();
         for part in [method.into(), Value::I32(0), arguments] {
             part.write(&mut message);
@@ -123,12 +140,15 @@ impl Client {
         self.0.get_mut().write_all(&message)?;
 
         let kind = u32::from_be_bytes(bytes(&mut self.0)?);
+        if kind >> 16 != REPLY >> 16 {
+            return Err(io::Error::other("the answer is not Thrift; is that its --thrift-port?"));
+        }
         let (_name, _number) = (Value::read(&mut self.0, BINARY, 0)?, bytes::<4>(&mut self.0)?);
         let answer = Value::read(&mut self.0, STRUCT, 0)?;
         // Field 0 is the result, and field 1 an exception or Thrift's own message.
         let why = match answer.field(1) {
             None if kind == REPLY => return Ok(answer.field(0).unwrap_or(&answer).clone()),
-            Some(Value::Binary(message)) => String::from_utf8_lossy(message).into_owned(),
+            Some(message @ Value::Binary(_)) => message.text(),
             exception => match exception.and_then(|it| it.field(1)) {
                 Some(Value::I32(code)) => format!("error code {code}"),
                 _ => "it gave no reason".into(),

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::message::{Connection, Grant, Join, Progress, Reply, Request};
 use super::places::Places;
 use super::status::{Report, Share};
-use crate::Rank;
 use crate::limits::HEARTBEAT_TIMEOUT;
+use crate::{Rank, Round};
 
 /// What a rank or a switch can do beyond the first version of the protocol.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,11 +102,14 @@ pub struct Introduction {
     /// Slots beyond [`Join::slots`] that a long path could use. They come only out of plenty.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spare_slots: usize,
+    /// The round in which the job's slots should start, so that a test can reach the wrap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_round: Option<Round>,
 }
 
 impl From<Join> for Introduction {
     fn from(join: Join) -> Self {
-        let (features, direct, resume, host, spare_slots) = Default::default();
+        let (features, direct, resume, host, spare_slots, first_round) = Default::default();
         Self {
             join,
             features,
@@ -115,6 +118,7 @@ impl From<Join> for Introduction {
             resume,
             host,
             spare_slots,
+            first_round,
         }
     }
 }

@@ -34,6 +34,7 @@ pub struct Member {
     /// The same for ranks that can share memory.
     pub token: Option<u64>,
     pub spare_slots: usize,
+    pub first_round: Option<Round>,
     pub progress: Progress,
     pub heard: Duration,
 }
@@ -48,6 +49,7 @@ impl Member {
             resume,
             host: token,
             spare_slots,
+            first_round,
         }: Introduction,
         path: Path,
         from: SocketAddrV4,
@@ -66,6 +68,7 @@ impl Member {
             resume,
             token,
             spare_slots,
+            first_round,
             progress,
             heard,
         }
@@ -233,6 +236,7 @@ impl Job {
         let (slots, lanes) =
             plan.as_ref().map_or((RING_SLOTS, RING_LANES), |it| (it.slots, it.lanes));
         let is_server = links.is_server && self.members.values().all(|it| it.path.len() == 1);
+        let first_round = plan.as_ref().map_or(Round(0), |it| it.entries[0].1.first_round);
         // Each row travels ahead of the grants on the same connection, so no packet overtakes it.
         for (path, entry) in plan.iter().flat_map(|it| &it.entries) {
             links.deliver(path, Reply::Install(entry.clone()));
@@ -250,7 +254,7 @@ impl Job {
                 }
             };
             let admission = Admission {
-                grant: Grant { job, epoch, slots, lanes, first_round: Round(0), route },
+                grant: Grant { job, epoch, slots, lanes, first_round, route },
                 features: Some(terms.features.clone()),
                 older: terms.older.clone(),
                 heartbeat_timeout: terms.heartbeat_timeout,

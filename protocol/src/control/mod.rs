@@ -16,6 +16,7 @@ mod leaf;
 mod links;
 mod memory;
 mod message;
+mod pipes;
 mod places;
 mod report;
 mod root;
@@ -39,6 +40,7 @@ use self::links::Links;
 pub use self::message::{
     Attach, Connection, Grant, Join, Loss, Progress, Reply, Request, Route, Stop,
 };
+pub use self::pipes::Pipes;
 pub use self::places::{Place, Places};
 use self::root::Root;
 pub use self::status::{
@@ -134,6 +136,13 @@ impl Controller {
     pub fn set_jobs_per_host(&mut self, jobs: usize) {
         if let Role::Root(root) = &mut self.role {
             root.jobs_per_host = jobs;
+        }
+    }
+
+    /// Gives slots only to jobs whose senders are all on one of these pipes. Only a root can.
+    pub fn set_pipes(&mut self, pipes: Pipes) {
+        if let Role::Root(root) = &mut self.role {
+            root.switches.entry(Vec::new()).and_modify(|own| own.pipes = Some(pipes));
         }
     }
 

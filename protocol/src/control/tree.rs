@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use super::job::Member;
 use super::memory::Memory;
 use super::message::{Connection, Path};
+use super::pipes::{self, Pipes};
 use super::places::Places;
 use super::status::Counters;
 use crate::failure::printable;
@@ -20,6 +21,8 @@ pub struct Switch {
     pub counters: Counters,
     /// For a leaf: its own UDP address, and its parent's.
     pub uplink: Option<(SocketAddrV4, SocketAddrV4)>,
+    /// For a switch that knows only some hosts.
+    pub pipes: Option<Pipes>,
 }
 
 impl Switch {
@@ -29,7 +32,7 @@ impl Switch {
         uplink: Option<(SocketAddrV4, SocketAddrV4)>,
     ) -> Self {
         let (name, memory) = (printable(name).into(), Memory::new(capacity.memory));
-        Self { name, capacity, memory, counters: Counters::default(), uplink }
+        Self { name, capacity, memory, counters: Counters::default(), uplink, pipes: None }
     }
 }
 
@@ -116,6 +119,10 @@ pub fn plan(
                 switch.name
             ));
         }
+        if let Some(pipes) = &switch.pipes {
+            pipes::check(pipes, &node.senders)
+                .map_err(|why| format!("switch {:?} {why}", switch.name))?;
+        }
     }
     let lanes = choose_lanes(on_tree(), members)?;
     let asked = members.values().map(|it| it.join.slots).fold(MAX_SLOTS, usize::min);
@@ -147,11 +154,11 @@ pub fn plan(
     let spare = members.values().map(|it| it.spare_slots).fold(MAX_SLOTS, usize::min);
     let plenty = on_tree().map(|it| offer(it).min(it.memory.plenty(lanes)));
     let slots = slots.max(plenty.fold(MAX_SLOTS.min(asked + spare), usize::min));
+    let first_round = members.values().find_map(|it| it.first_round).unwrap_or(Round(0));
     let mut entries = Vec::new();
     for (path, Node { senders, parent }) in nodes {
         let memory = &mut switches.get_mut(&path).expect("the tree's switches exist").memory;
         let base = memory.take(job, slots * slot_bytes(lanes)).expect("the switch offered this");
-        let first_round = Round(0);
         entries.push((
             path,
             JobEntry { job, epoch, base, slots, lanes, first_round, senders, parent },

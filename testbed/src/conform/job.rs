@@ -6,15 +6,18 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use switchsum_protocol::call::Algorithm;
-use switchsum_protocol::control::{Decoder, Grant, Join, Progress, Reply, Request, encode};
+use switchsum_protocol::control::{
+    Admission, Decoder, Features, FromController, Grant, Introduction, Join, Progress, Reply,
+    Request, ToController, encode,
+};
 use switchsum_protocol::limits::{HEARTBEAT, MAX_REPLY_BYTES};
 use switchsum_protocol::wire::{Header, Kind, VERSION, lanes_within};
-use switchsum_protocol::{JobId, Rank, Sender, SlotIndex};
+use switchsum_protocol::{JobId, Rank, Round, Sender, SlotIndex};
 
 use super::Packet;
 
 /// What a case asks for. A P4 program has one chunk size, and grants that.
-const SLOTS: usize = 4;
+pub const SLOTS: usize = 4;
 const LANES: usize = 32;
 /// The check of a packet, unless the case says otherwise.
 pub const CHECK: u32 = 7;
@@ -25,6 +28,8 @@ pub struct Job {
     pub grant: Grant,
     /// Each sender's UDP port.
     pub ports: Vec<u16>,
+    /// Whether the switch has announced them.
+    pub takes_compact_packets: bool,
 }
 
 /// One round of one slot.
@@ -77,7 +82,7 @@ impl At<'_> {
 pub fn await_reply<T>(
     mut stream: &TcpStream,
     timeout: Duration,
-    pick: impl Fn(Reply) -> Option<T>,
+    pick: impl Fn(FromController) -> Option<T>,
 ) -> io::Result<T> {
     let (mut decoder, mut buffer) = (Decoder::new(MAX_REPLY_BYTES), [0; 4096]);
     let start = Instant::now();
@@ -90,7 +95,7 @@ pub fn await_reply<T>(
             Err(error) => return Err(error),
         }
         while let Some(reply) = decoder.next().map_err(io::Error::other)? {
-            if let Reply::Refused(failure) = reply {
+            if let FromController::Released(Reply::Refused(failure)) = reply {
                 return Err(io::Error::other(failure.message));
             }
             if let Some(picked) = pick(reply) {
@@ -119,11 +124,12 @@ impl Membership {
         name: &str,
         streams: Vec<TcpStream>,
         ports: Vec<u16>,
+        first_round: Round,
         timeout: Duration,
     ) -> io::Result<(Self, Job)> {
         for (rank, (mut stream, &udp_port)) in (0..).zip(streams.iter().zip(&ports)) {
             stream.set_nodelay(true)?;
-            stream.write_all(&encode(&Request::Join(Join {
+            let mut introduction = Introduction::from(Join {
                 version: VERSION,
                 job: name.into(),
                 key: None,
@@ -136,10 +142,15 @@ impl Membership {
                 max_lanes: lanes_within(1500),
                 udp_port,
                 ring_port: 0,
-            })))?;
+            });
+            introduction.features = Features::from_iter([Features::COMPACT_PACKETS]);
+            introduction.first_round = Some(first_round);
+            stream.write_all(&encode(&ToController::Join(introduction)))?;
         }
-        let grant = |reply| if let Reply::Grant(grant) = reply { Some(grant) } else { None };
-        let grant = await_reply(&streams[0], timeout, grant)?;
+        let admission = |reply| if let FromController::Grant(it) = reply { Some(it) } else { None };
+        let Admission { grant, features, .. } = await_reply(&streams[0], timeout, admission)?;
+        let takes_compact_packets =
+            features.is_some_and(|it| it.contains(Features::COMPACT_PACKETS));
 
         let (streams, (stop, stopped)) = (Arc::<[_]>::from(streams), mpsc::channel());
         let beating = streams.clone();
@@ -149,7 +160,8 @@ impl Membership {
             }
         };
         let heartbeats = Some((stop, std::thread::Builder::new().spawn(beat)?));
-        Ok((Self { job: grant.job, streams, timeout, heartbeats }, Job { grant, ports }))
+        let membership = Self { job: grant.job, streams, timeout, heartbeats };
+        Ok((membership, Job { grant, ports, takes_compact_packets }))
     }
 }
 
@@ -160,7 +172,7 @@ impl Drop for Membership {
             drop(stop);
             let _ = thread.join();
         }
-        let bye = |reply| (reply == Reply::Bye).then_some(());
+        let bye = |reply| matches!(reply, FromController::Released(Reply::Bye)).then_some(());
         let _ = tell_all(&self.streams, &Request::Leave { finished: 0, failure: None }).and_then(
             |()| self.streams.iter().try_for_each(|stream| await_reply(stream, self.timeout, bye)),
         );

@@ -2,10 +2,14 @@
 //!
 //! A case joins jobs through the controller, as ranks do, and sends one packet at a time. The
 //! switch's counters say when it has dealt with a packet and how, so no case waits out a silence.
+//! For Intel's model of Tofino, the same cases are written out as scripts.
 
 mod bench;
 mod cases;
+mod compact;
 mod job;
+mod live;
+mod model;
 mod packet;
 mod random;
 
@@ -14,6 +18,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use self::bench::{Bench, Halt};
+use self::live::Live;
+pub use self::model::{run_on_model, write_scripts};
 pub use self::packet::Packet;
 use crate::{Error, Rack, Result};
 
@@ -41,7 +47,7 @@ impl Default for Options {
 pub struct Case {
     /// The stage under test, a dot, and the behaviour. Names are stable.
     pub name: &'static str,
-    body: fn(&mut Bench<'_>) -> Result<(), Halt>,
+    body: fn(&mut dyn Bench) -> Result<(), Halt>,
 }
 
 /// How a case went.
@@ -123,7 +129,7 @@ pub fn run(
     }
     let mut unreachable = None;
     for &Case { name, body } in cases {
-        let mut bench = Bench::new(rack, name, options)?;
+        let mut bench = Live::new(rack, name, options)?;
         // A program that forwards nothing would otherwise cost a timeout for every case.
         let ending = match unreachable.take() {
             Some(why) => Err(Halt::Unreachable(why)),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
-use switchsum_protocol::wire::{Header, LANE_BYTES};
+use switchsum_protocol::wire::{self, Encoding, Header, LANE_BYTES, ParseError};
 
 /// Lanes that are shown of a chunk.
 const SHOWN: usize = 4;
@@ -25,6 +25,14 @@ fn lanes(chunk: &[u8]) -> impl Iterator<Item = i32> {
 }
 
 impl Packet {
+    /// Reads either version, and a header of version 1 that lacks its chunk too.
+    fn parse(&self) -> Result<wire::Packet<'_>, ParseError> {
+        let plain = Header::parse(&self.bytes);
+        plain
+            .map(|(header, chunk)| wire::Packet::new(header, chunk))
+            .or_else(|_| wire::Packet::parse(&self.bytes))
+    }
+
     /// The first lane in which two chunks differ, and its two values.
     pub(super) fn first_difference(&self, other: &Self) -> Option<(usize, (i32, i32))> {
         let [ours, theirs] = [self, other].map(|it| Some(Header::parse(&it.bytes).ok()?.1));
@@ -35,7 +43,7 @@ impl Packet {
 impl fmt::Display for Packet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank{}:{} ", self.rank, self.port)?;
-        let (header, chunk) = match Header::parse(&self.bytes) {
+        let wire::Packet { header, encoding, declines, chunk, .. } = match self.parse() {
             Ok(parsed) => parsed,
             Err(why) => return write!(f, "{} bytes: {why}", self.bytes.len()),
         };
@@ -43,8 +51,19 @@ impl fmt::Display for Packet {
         let kind = format!("{kind:?}").to_lowercase();
         write!(f, "{kind} job={job} epoch={:08x} sender={sender} ", epoch.0)?;
         write!(f, "slot={slot} round={round} check={check}")?;
+        if declines {
+            f.write_str(" declines")?;
+        }
         if chunk.is_empty() {
             return Ok(());
+        }
+        if encoding != Encoding::Lanes {
+            return write!(
+                f,
+                " {encoding:?} {:02x?} {} bytes",
+                &chunk[..chunk.len().min(SHOWN * LANE_BYTES)],
+                chunk.len()
+            );
         }
         let first: Vec<_> = lanes(chunk).take(SHOWN).map(|lane| lane.to_string()).collect();
         write!(f, " [{} ...] {} bytes", first.join(" "), chunk.len())

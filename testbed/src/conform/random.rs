@@ -27,7 +27,7 @@ fn address(rank: usize, port: u16) -> SocketAddrV4 {
 
 fn model_of(jobs: &[Job]) -> Pipeline {
     let mut entries = Vec::<JobEntry>::new();
-    for Job { grant, ports } in jobs {
+    for Job { grant, ports, .. } in jobs {
         let &Grant { job, epoch, slots, lanes, first_round, .. } = grant;
         let senders = ports.iter().enumerate().map(|(rank, &port)| address(rank, port)).collect();
         let base = entries.iter().map(JobEntry::bytes).sum();
@@ -47,10 +47,10 @@ fn model_of(jobs: &[Job]) -> Pipeline {
     model
 }
 
-pub fn matches_the_emulator(bench: &mut Bench<'_>) -> Result<(), Halt> {
+pub fn matches_the_emulator(bench: &mut dyn Bench) -> Result<(), Halt> {
     let jobs = [bench.join(3)?, bench.join(2)?];
     let mut model = model_of(&jobs);
-    let mut random = SmallRng::seed_from_u64(bench.options.seed);
+    let mut random = SmallRng::seed_from_u64(bench.seed());
     // By job and slot, the first round whose result has not been seen.
     let mut rounds = HashMap::new();
     for _ in 0..PACKETS {

@@ -11,12 +11,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::MemfdFlags;
 use rustix::process::Signal;
 use switchsum_p4::bmv2::{self, Program, Runtime};
-use switchsum_p4::{Host, Wiring};
-use switchsum_protocol::JobId;
-use switchsum_protocol::control::Counters;
-use switchsum_protocol::job::JobEntry;
+use switchsum_p4::{DataPlane, Host, Wiring};
 use switchsum_protocol::wire::DEFAULT_PORT;
-use switchsum_switch::{Attachment, Backend, Config, Stopper};
+use switchsum_switch::{Attachment, Config, Stopper};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -33,7 +30,7 @@ use crate::topology::PREFIX;
 const CONTROLLER: &str = "eth0";
 const CONTROLLER_PORT: &str = "controller";
 /// The default of `simple_switch_CLI`, so that `exec switch -- simple_switch_CLI` just works.
-const THRIFT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9090);
+const THRIFT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, bmv2::PORT);
 const NOTIFICATIONS: &str = "--notifications-addr";
 const RETRY: Duration = Duration::from_millis(20);
 
@@ -101,7 +98,7 @@ pub async fn start(site: &Site<'_>) -> Result<(Endpoints, Process)> {
     let mut config = Config::new(Attachment::Listen(address));
     config.name = Some(site.host.name.clone());
     config.metrics = site.spec.metrics.map(|_| (Ipv4Addr::LOCALHOST, 0).into());
-    let tables = Tables { runtime, counters: Counters::default() };
+    let tables = DataPlane::from(runtime);
     let open = || {
         switchsum_switch::Switch::with_backend(&config, program.capacity.clone(), tables)
             .map_err(io::Error::other)
@@ -179,27 +176,4 @@ fn hosts(site: &Site<'_>, ports: &[&str]) -> Vec<Host> {
         Host { address: host.address, mac, port: port.unwrap_or(0) as u16 }
     };
     all.iter().map(locate).collect()
-}
-
-struct Tables {
-    runtime: Runtime,
-    counters: Counters,
-}
-
-impl Backend for Tables {
-    fn install(&mut self, entry: &JobEntry) -> io::Result<()> {
-        self.runtime.install(entry)
-    }
-
-    fn remove(&mut self, job: JobId) -> io::Result<()> {
-        self.runtime.remove(job)
-    }
-
-    /// A bmv2 that has ended counts no further, so its last counts stand.
-    fn counters(&mut self) -> Counters {
-        if let Ok(counters) = self.runtime.counters() {
-            self.counters = counters;
-        }
-        self.counters.clone()
-    }
 }

@@ -1,19 +1,35 @@
 //! The controller's writes for the TNA program, in the terms of BF Runtime.
 //!
-//! Tests check them against the schema that the compiler emits. They have not run on hardware, and
-//! nothing here sends them: that takes the BF Runtime client of a switch's own SDE.
+//! [`model`] runs them on Intel's model, and with the feature `tofino`, `connect` sends them to a
+//! switch. They have not run on hardware.
+
+#[cfg(feature = "tofino")]
+mod bfrt;
+pub mod model;
+
+use std::ops::Range;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use switchsum_protocol::job::{Capacity, JobEntry, slot_bytes};
 
-use crate::writes::{BITMAPS, CHECKS, Group, ROUNDS, Reset, Row, Writes, lane_name};
+#[cfg(feature = "tofino")]
+pub use self::bfrt::connect;
+use crate::writes::{BITMAPS, Group, ROUNDS, Reset, Row, Writes};
 use crate::{Error, Wiring};
 
+/// BF Runtime's usual port.
+pub const PORT: u16 = 50052;
 const LANES: usize = 39;
 const SLOTS: usize = 20480;
 /// The bits of a port's number above these name its pipe.
 const PORT_BITS: u32 = 7;
+/// The driver's multicast tables.
+const GROUPS: &str = "$pre.mgid";
+const NODES: &str = "$pre.node";
+/// A node's number is its group's, and below that this many bits of replication id.
+const NODE_BITS: u32 = 6;
+const REGISTER_INDEX: &str = "$REGISTER_INDEX";
 
 /// What the TNA program offers.
 pub const CAPACITY: Capacity = Capacity {
@@ -54,6 +70,24 @@ pub struct Update {
     pub count: usize,
 }
 
+impl Update {
+    /// The key of a register's cell.
+    fn cell(index: u64) -> Value {
+        json!({ REGISTER_INDEX: index })
+    }
+
+    /// The cells that a register's update sets.
+    fn cells(&self) -> Range<u64> {
+        let first = self.key[REGISTER_INDEX].as_u64().unwrap_or(0);
+        first..first + self.count as u64
+    }
+}
+
+/// BF Runtime's name for a table of the program.
+fn in_pipe(name: &str) -> String {
+    format!("pipe.{name}")
+}
+
 /// The writes that a freshly loaded program needs before any job.
 pub fn start(wiring: &Wiring) -> Vec<Update> {
     updates(&wiring.writes())
@@ -91,39 +125,32 @@ fn insert(table: impl Into<String>, key: Value, data: Value) -> Update {
     Update { operation: Operation::Insert, table: table.into(), key, action: None, data, count: 1 }
 }
 
-fn reset(Reset { copies, round }: &Reset) -> Vec<Update> {
+/// The lanes and the check need none: a chunk that finds nobody counted overwrites them.
+fn reset(Reset { copies, round }: &Reset) -> [Update; 2] {
     let set = |register: &str, fields: &[(&str, u32)]| {
         let data = fields.iter().map(|(field, value)| (format!("{register}.{field}"), *value));
-        let key = json!({ "$REGISTER_INDEX": copies.start });
-        let update = insert(format!("pipe.{register}"), key, data.collect());
+        let update = insert(in_pipe(register), Update::cell(copies.start as u64), data.collect());
         Update { operation: Operation::Modify, count: copies.len(), ..update }
     };
-    let tags = [
-        set(ROUNDS, &[("f1", *round)]),
-        set(BITMAPS, &[("round", *round), ("seen", 0)]),
-        set(CHECKS, &[("f1", 0)]),
-    ];
-    let lanes = (0..LANES).map(|lane| set(&format!("{}.values", lane_name(lane)), &[("f1", 0)]));
-    tags.into_iter().chain(lanes).collect()
+    [set(ROUNDS, &[("f1", *round)]), set(BITMAPS, &[("round", *round), ("seen", 0)])]
 }
 
 fn group(Group { id, nodes }: &Group) -> Vec<Update> {
-    // A group has fewer than 64 replication ids, so this gives every node a number of its own.
-    let number = |replication_id: u16| u32::from(*id) << 6 | u32::from(replication_id);
+    let number = |replication_id: u16| u32::from(*id) << NODE_BITS | u32::from(replication_id);
     let node = |(replication_id, ports): &(u16, Vec<u16>)| {
         let data = json!({ "$MULTICAST_RID": replication_id, "$MULTICAST_LAG_ID": [], "$DEV_PORT": ports });
-        insert("$pre.node", json!({ "$MULTICAST_NODE_ID": number(*replication_id) }), data)
+        insert(NODES, json!({ "$MULTICAST_NODE_ID": number(*replication_id) }), data)
     };
     let members = json!({
         "$MULTICAST_NODE_ID": nodes.iter().map(|node| number(node.0)).collect::<Vec<_>>(),
         "$MULTICAST_NODE_L1_XID_VALID": vec![false; nodes.len()],
         "$MULTICAST_NODE_L1_XID": vec![0; nodes.len()],
     });
-    nodes.iter().map(node).chain([insert("$pre.mgid", json!({ "$MGID": id }), members)]).collect()
+    nodes.iter().map(node).chain([insert(GROUPS, json!({ "$MGID": id }), members)]).collect()
 }
 
 fn row(Row { table, key, data }: &Row) -> Update {
     let key = table.key.iter().map(|field| field.0).zip(key.iter().copied()).collect();
     let data = table.parameters.iter().copied().zip(data.iter().copied()).collect();
-    Update { action: Some(table.action), ..insert(format!("pipe.{}", table.name), key, data) }
+    Update { action: Some(table.action), ..insert(in_pipe(table.name), key, data) }
 }
