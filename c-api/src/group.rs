@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use switchsum::{Aborter, Config, ErrorKind};
+use switchsum::{Aborter, Config, ErrorKind, environment};
 
 use crate::status::{Error, Result, null, status};
 
@@ -39,15 +39,13 @@ unsafe fn string(text: *const c_char) -> Option<String> {
 }
 
 fn config(settings: impl Iterator<Item = String>) -> Result<Config> {
-    let lossy = |it: std::ffi::OsString| it.to_string_lossy().into_owned();
-    let mut variables: HashMap<_, _> =
-        std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect();
+    let mut given = HashMap::<String, String>::new();
     for setting in settings {
         let malformed = || Error(ErrorKind::Settings, format!("{setting:?} must be NAME=VALUE"));
         let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
-        variables.insert(name.into(), value.into());
+        given.insert(name.into(), value.into());
     }
-    Ok(Config::from_vars(|name| variables.get(name).cloned())?)
+    Ok(Config::from_vars(|name| given.get(name).cloned().or_else(|| environment(name)))?)
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! The element types, and typed buffers seen as [`Tensor`]s.
 
 use std::marker::PhantomData;
+use std::ops::Add;
 
 use half::{bf16, f16};
 use switchsum_protocol::call::DataType;
@@ -55,6 +56,29 @@ impl sealed::Bytes for bool {
         // SAFETY: `bool` has the layout of `u8`. The bytes go only to the worker, which leaves
         // nothing but 0 and 1 in a tensor of `DataType::Bool`, whatever a packet holds.
         unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), elements.len()) }
+    }
+}
+
+/// Adds `terms` to `sums` in floating point, element by element. Other types are left alone.
+pub fn add_floats(data_type: DataType, sums: &mut [u8], terms: &[u8]) {
+    match data_type {
+        DataType::F32 => add(sums, terms, f32::from_ne_bytes, f32::to_ne_bytes),
+        DataType::F16 => add(sums, terms, f16::from_ne_bytes, f16::to_ne_bytes),
+        DataType::Bf16 => add(sums, terms, bf16::from_ne_bytes, bf16::to_ne_bytes),
+        DataType::F64 => add(sums, terms, f64::from_ne_bytes, f64::to_ne_bytes),
+        _ => {}
+    }
+}
+
+/// Adds elements of any alignment.
+fn add<T: Add<Output = T>, const WIDTH: usize>(
+    sums: &mut [u8],
+    terms: &[u8],
+    read: impl Fn([u8; WIDTH]) -> T,
+    write: impl Fn(T) -> [u8; WIDTH],
+) {
+    for (sum, term) in sums.as_chunks_mut().0.iter_mut().zip(terms.as_chunks().0) {
+        *sum = write(read(*sum) + read(*term));
     }
 }
 

@@ -47,9 +47,11 @@ pub use switchsum_protocol::call::{
 pub use switchsum_protocol::failure::ErrorKind;
 pub use switchsum_protocol::worker::Tensor;
 
-#[doc(hidden)]
-pub use self::config::Vars;
 pub use self::config::{Address, Config, InterruptHook, NoticeHook, ProgressHook};
+#[doc(hidden)]
+pub use self::config::{Vars, environment};
+#[doc(hidden)]
+pub use self::element::add_floats;
 pub use self::element::{Element, Float};
 pub use self::error::{Error, Result};
 pub use self::group::Group;

@@ -18,6 +18,7 @@ pub mod bmv2;
 mod codes;
 mod error;
 mod hosts;
+mod json;
 mod sources;
 pub mod tofino;
 mod writes;

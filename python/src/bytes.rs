@@ -1,13 +1,12 @@
 //! NumPy's memory, lent to the host agent.
 #![allow(unsafe_code)]
 
-use std::ops::Add;
 use std::ptr::NonNull;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use switchsum::{DataType, Tensor, bf16, f16};
+use switchsum::{DataType, Tensor, add_floats};
 
 /// The memory of a flat, contiguous array of `uint8`.
 struct Bytes {
@@ -64,24 +63,7 @@ impl Buffers {
         let Some(error) = &self.error else { return };
         // SAFETY: as for the input, and `Call` in Python refuses an error that overlaps the output.
         let error = unsafe { std::slice::from_raw_parts(error.start.as_ptr(), error.length) };
-        match data_type {
-            DataType::F32 => add(self.output(), error, f32::from_ne_bytes, f32::to_ne_bytes),
-            DataType::F16 => add(self.output(), error, f16::from_ne_bytes, f16::to_ne_bytes),
-            DataType::Bf16 => add(self.output(), error, bf16::from_ne_bytes, bf16::to_ne_bytes),
-            _ => {}
-        }
-    }
-}
-
-/// Adds elements of any alignment.
-fn add<T: Add<Output = T>, const WIDTH: usize>(
-    sums: &mut [u8],
-    terms: &[u8],
-    read: impl Fn([u8; WIDTH]) -> T,
-    write: impl Fn(T) -> [u8; WIDTH],
-) {
-    for (sum, term) in sums.as_chunks_mut().0.iter_mut().zip(terms.as_chunks().0) {
-        *sum = write(read(*sum) + read(*term));
+        add_floats(data_type, self.output(), error);
     }
 }
 

@@ -82,9 +82,9 @@ interpose!(
     |site| site.all_gather((input, input_count, input_type), (output, count, datatype))
 );
 
-/// The array of a count for each rank of `site`.
-unsafe fn counts_of<'a, T>(site: &Site, counts: *const T) -> Option<&'a [T]> {
-    (!counts.is_null()).then(|| unsafe { std::slice::from_raw_parts(counts, site.size) })
+/// The array of a count for each of so many `ranks`.
+unsafe fn counts_of<'a, T>(ranks: usize, counts: *const T) -> Option<&'a [T]> {
+    (!counts.is_null()).then(|| unsafe { std::slice::from_raw_parts(counts, ranks) })
 }
 
 #[unsafe(no_mangle)]
@@ -97,7 +97,7 @@ unsafe extern "C" fn MPI_Reduce_scatter(
     comm: Handle,
 ) -> Code {
     let ours = |site: Site| unsafe {
-        site.reduce_scatter((input, output), counts_of(&site, counts)?, (datatype, op))
+        site.reduce_scatter((input, output), counts_of(site.size, counts)?, (datatype, op))
     };
     Site::of(comm).and_then(ours).unwrap_or_else(|| unsafe {
         report::count_passed(Collective::ReduceScatter);
@@ -117,9 +117,7 @@ unsafe extern "C" fn MPI_Reduce_scatter_c(
     op: Handle,
     comm: Handle,
 ) -> Code {
-    let size = communicator::place(comm).1;
-    let wide =
-        if counts.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(counts, size) } };
+    let wide = unsafe { counts_of(communicator::place(comm).1, counts) }.unwrap_or_default();
     match wide.iter().map(|&it| it.try_into()).collect::<Result<Vec<c_int>, _>>() {
         Ok(it) if !it.is_empty() => unsafe {
             MPI_Reduce_scatter(input, output, it.as_ptr(), datatype, op, comm)

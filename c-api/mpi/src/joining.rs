@@ -51,13 +51,14 @@ pub fn join(mpi: &Mpi, comm: Handle, has_room: bool) -> Result<Option<Job>, Stri
     if !(2..=MAX_MESH_RANKS).contains(&size) {
         return Ok(None);
     }
-    let settings = Settings::read((rank, size), place(mpi.constant(COMM_WORLD)).1);
+    let (world_rank, world_size) = place(mpi.constant(COMM_WORLD));
+    let settings = Settings::read((rank, size), world_size);
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let mut hasher = DefaultHasher::new();
     host.hash(&mut hasher);
-    let (digest, own) = (hasher.finish() as c_int, place(mpi.constant(COMM_WORLD)).0 as c_int);
+    let digest = hasher.finish() as c_int;
     let mut facts = vec![c_int::MAX; size];
-    facts[rank] = own;
+    facts[rank] = world_rank as c_int;
     facts.extend([settings.is_ok().into(), has_room.into(), digest, !digest]);
     let mut world_ranks = least(mpi, comm, &facts);
     let facts = world_ranks.split_off(size);

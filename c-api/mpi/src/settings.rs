@@ -1,16 +1,12 @@
 //! The environment, as it applies to one communicator.
 
-use switchsum::{Config, Result, Vars};
+use switchsum::{Config, Result, Vars, environment};
 
 pub struct Settings {
     pub config: Config,
     pub min_bytes: usize,
     pub is_fixed_point: bool,
     pub has_timeout: bool,
-}
-
-fn environment(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().into_owned())
 }
 
 pub fn wants_report() -> Result<bool> {

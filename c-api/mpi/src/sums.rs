@@ -3,9 +3,9 @@
 //! A block whose bits all fit the lanes of a precise sum goes through the switch, and gets the true sum,
 //! rounded once. Any other is summed in floating point, in rank order.
 
-use std::ops::{Add, Range};
+use std::ops::Range;
 
-use switchsum::{DataType, Group, Op, Operation, Result, Tensor, Transfer};
+use switchsum::{DataType, Group, Op, Operation, Result, Tensor, Transfer, add_floats};
 use switchsum_protocol::number::{BLOCK, is_exact, spans};
 
 use crate::memory::Buffers;
@@ -102,21 +102,6 @@ fn all_shares(group: &mut Group, share: &[u8]) -> Result<Vec<u8>> {
 /// Adds the rows of `length` bytes to the first, in their order.
 fn add_rows(data_type: DataType, rows: &mut [u8], length: usize) -> &[u8] {
     let (sums, rest) = rows.split_at_mut(length);
-    for row in rest.chunks(length.max(1)) {
-        match data_type {
-            DataType::F32 => add(sums, row, f32::from_ne_bytes, f32::to_ne_bytes),
-            _ => add(sums, row, f64::from_ne_bytes, f64::to_ne_bytes),
-        }
-    }
+    rest.chunks(length.max(1)).for_each(|row| add_floats(data_type, sums, row));
     sums
-}
-
-fn add<T: Add<Output = T>, const N: usize>(
-    sums: &mut [u8],
-    row: &[u8],
-    load: impl Fn([u8; N]) -> T,
-    store: impl Fn(T) -> [u8; N],
-) {
-    let pairs = sums.as_chunks_mut().0.iter_mut().zip(row.as_chunks().0);
-    pairs.for_each(|(sum, term)| *sum = store(load(*sum) + load(*term)));
 }

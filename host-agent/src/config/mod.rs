@@ -327,6 +327,7 @@ fn rendezvous(vars: Vars<'_>) -> Result<Option<String>> {
     Ok(Some(format!("{host}:{}", port.unwrap_or(RENDEZVOUS_PORT))))
 }
 
-fn environment(name: &str) -> Option<String> {
+/// One of the process's variables, as every setting is read.
+pub fn environment(name: &str) -> Option<String> {
     Some(std::env::var_os(name)?.to_string_lossy().into_owned())
 }

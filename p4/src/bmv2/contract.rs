@@ -6,6 +6,7 @@ use switchsum_protocol::limits::{MAX_LANES, MAX_SENDERS, MIN_LANES, MIN_SLOTS};
 
 use crate::Error;
 use crate::codes::{OUTCOMES, OUTCOMES_COUNTER, SENT_COUNTER};
+use crate::json::items;
 use crate::writes::{BITMAPS, CHECKS, ROUNDS, TABLES, Table, lane_name};
 
 /// bmv2 takes one packet at a time, so a larger pool would only wait in its queue, ahead of the
@@ -13,10 +14,6 @@ use crate::writes::{BITMAPS, CHECKS, ROUNDS, TABLES, Table, lane_name};
 const MAX_SLOTS: usize = 8;
 /// A copy's index has 16 bits.
 const MAX_COPIES: usize = 1 << 16;
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
 
 fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
     items(list).find(|item| item["name"] == name)

@@ -10,10 +10,11 @@ use switchsum_protocol::control::Counters;
 use switchsum_protocol::job::{Capacity, JobEntry};
 
 use super::Program;
-use super::contract::{self, items};
+use super::contract;
 use super::thrift::{Client, Value};
 use crate::backend::{self, CALL_TIMEOUT, Tables};
 use crate::codes::{self, OUTCOMES_COUNTER, SENT_COUNTER, is_our_group};
+use crate::json::items;
 use crate::writes::{BITMAPS, CHECKS, Group, ROUNDS, Reset, Row, TABLES, Writes, lane_name};
 use crate::{Connection, DataPlane, Error, Wiring};
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .._call import Call, Route
-from ._tensors import Parts, check, check_alike, copies, prepare, scratch
+from ._tensors import Parts, check, check_alike, copies, listed, prepare, scratch
 
 
 def broadcast(tensor: Tensor, root: int, rank: int) -> Call:
@@ -15,9 +15,8 @@ def broadcast(tensor: Tensor, root: int, rank: int) -> Call:
 def all_to_all(input: Parts, sends: Sequence[int], output: Parts, receives: Sequence[int]) -> Call:
     """The counts are elements."""
     # A list, so that a tensor which is both is seen to overlap itself, and is copied.
-    call = prepare("all_to_all", [input] if isinstance(input, Tensor) else [*input], output)
-    first = output if isinstance(output, Tensor) else output[0]
-    unit = first.element_size() if call.data_type == "u8" else 1
+    call = prepare("all_to_all", listed(input), output)
+    unit = listed(output)[0].element_size() if call.data_type == "u8" else 1
     call.route = Route(None, 0, [it * unit for it in sends], [it * unit for it in receives])
     return call
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::Error;
+use crate::json::items;
 
 /// Addresses count 128-bit words. These are pipe 0's.
 const PIPE: u64 = 1 << 41;
@@ -34,10 +35,6 @@ pub struct Memory {
     writes: Vec<u8>,
     first_nodes: BTreeMap<u64, u128>,
     node_words: u64,
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// A stage's number, or a table's in its stage. Each has 4 bits of an address.

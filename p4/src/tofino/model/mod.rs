@@ -21,6 +21,7 @@ use self::memory::Memory;
 use super::{GROUPS, NODES, Operation, Update};
 use crate::codes::{DROPS, FORWARDED, OUTCOMES, OUTCOMES_COUNTER, SENT_COUNTER};
 use crate::error::cannot;
+use crate::json::items;
 use crate::writes::SENDERS;
 use crate::{Error, Wiring, tofino};
 
@@ -52,7 +53,7 @@ pub struct Script {
 }
 
 fn numbers(list: &Value) -> Vec<u64> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_u64).collect()
+    items(list).filter_map(Value::as_u64).collect()
 }
 
 fn hex(bytes: &[u8]) -> String {
